@@ -1,0 +1,1 @@
+"""Train, score, run and export Single Shot MultiBox Detectors."""

@@ -1,0 +1,1 @@
+"""Networks, the spec that describes them, the presets and the model file."""

@@ -1,0 +1,47 @@
+"""Trees of frozen dataclasses, and their way to and from plain JSON or YAML values."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+from multibox.errors import ConfigError
+
+S = TypeVar("S")
+
+
+class Settings:
+    """The base of every configuration dataclass: a misspelt key is an error, never ignored."""
+
+    __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # noqa: RUF012
+
+
+def require(condition: object, message: str) -> None:
+    """Raise `ConfigError(message)` unless `condition` holds."""
+    if not condition:
+        raise ConfigError(message)
+
+
+def from_plain(kind: type[S], values: object, *, source: object) -> S:
+    """Build and validate a `kind` from nested dicts and lists that were read from `source`."""
+    from pydantic import ValidationError
+
+    try:
+        return _adapter(kind).validate_python(values)  # type: ignore[arg-type]
+    except ValidationError as error:
+        lines = [
+            f"  {'.'.join(map(str, fault['loc'])) or 'top level'}: "
+            + ("unknown setting" if "unexpected_keyword" in fault["type"] else fault["msg"])
+            for fault in error.errors()[:8]
+        ]
+        raise ConfigError("\n".join([f"{source} has settings to correct:", *lines])) from None
+
+
+def to_plain(settings: Settings) -> dict[str, Any]:
+    """Every field of `settings` as nested dicts, lists, strings and numbers."""
+    return _adapter(type(settings)).dump_python(settings, mode="json")  # type: ignore[arg-type]
+
+
+@cache
+def _adapter(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
