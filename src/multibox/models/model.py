@@ -64,7 +64,7 @@ class Model(nn.Module):
         return [(each.shape[3], each.shape[2]) for each in offsets]
 
     def priors(self, input_size: tuple[int, int] | None = None) -> Priors:
-        """The priors for an input of `(width, height)`, by default the spec's, on the model's device."""
+        """The priors for an input of `(width, height)`, by default the spec's."""
         size = input_size or self.spec.input_size
         return make_priors(self.spec.priors, self.map_sizes(size), size).to(self.mean.device)
 

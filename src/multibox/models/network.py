@@ -12,7 +12,7 @@ class Network(nn.Module):
         self.columns = columns
 
     def maps(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        """Per feature map with `A` priors a cell: offsets `[B, A × 4, h, w]`, logits `[B, A × C, h, w]`."""
+        """Per map, with `A` priors a cell: offsets `[B, 4A, h, w]` and logits `[B, CA, h, w]`."""
         raise NotImplementedError
 
     def class_layers(self) -> list[str]:

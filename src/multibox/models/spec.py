@@ -79,7 +79,7 @@ class ModelSpec(Settings):
         require(self.priors, "A model needs at least one level of priors.")
         require(
             all(0 < side <= MAX_INPUT_SIDE for side in self.input_size),
-            f"The input size {self.input_size} must be between 1 and {MAX_INPUT_SIDE} on each side.",
+            f"The input size {self.input_size} must be from 1 to {MAX_INPUT_SIDE} on each side.",
         )
         require(
             self.has_background or self.activation == "sigmoid",

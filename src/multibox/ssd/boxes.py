@@ -44,7 +44,7 @@ def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
 
 
 def generalized_iou(first: Tensor, second: Tensor) -> Tensor:
-    """IoU less the share of the enclosing box that is empty, so that disjoint boxes have a slope."""
+    """IoU less the share of the enclosing box that is empty, so disjoint boxes have a slope."""
     shared = intersection(first, second)
     union = (area(first) + area(second) - shared).clamp(min=_TINY)
     span = torch.maximum(first[..., 2:], second[..., 2:])

@@ -79,7 +79,7 @@ class Validation(Settings):
     pixel_rule: bool = True
     """These three apply to VOC-style AP. The last adds 1 to each width and height in the IoU."""
     every: int | None = None
-    """Steps between scores, on the scale of `schedule.steps`. Unset, it follows the run's length."""
+    """Steps between scores, on the scale of `schedule.steps`. Unset, it follows the length."""
     at_start: bool = False
     max_images: int | None = None
     """Score only the first so many images while training."""
