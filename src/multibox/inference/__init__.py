@@ -1,0 +1,1 @@
+"""Running a model on images: the Detector, its engines and its results."""
