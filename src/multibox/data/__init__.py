@@ -1,0 +1,1 @@
+"""Images and their boxes, from the formats that people save. Nothing here needs torch."""
