@@ -124,7 +124,9 @@ def detect_fixed(
     index = torch.arange(flat.shape[1], device=flat.device)
     order = (flat.view(torch.int32).long() * 2**32 - index).topk(count).indices
     scores, labels, places = flat.gather(1, order), order // prior_count, order % prior_count
-    boxes = _boxes_at(places, offsets.gather(1, places[..., None].expand(-1, -1, 4)), priors, coding)
+    boxes = _boxes_at(
+        places, offsets.gather(1, places[..., None].expand(-1, -1, 4)), priors, coding
+    )
     boxes = boxes.clamp(0, 1) if suppression.clip_first else boxes
 
     eligible = (scores > threshold) & _in_top_k(labels, suppression)
