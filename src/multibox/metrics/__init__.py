@@ -1,0 +1,1 @@
+"""VOC and COCO average precision, and counts of mistakes, on plain NumPy arrays."""
