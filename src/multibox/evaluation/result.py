@@ -4,11 +4,22 @@ import math
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from multibox.data.dataset import Sample
+from multibox.data.dataset import Sample, counted
 from multibox.inference.detections import Detections
 from multibox.metrics.mistakes import Sweep
 from multibox.metrics.tables import Integers
 from multibox.metrics.voc import Curve
+
+SCORE_COLUMNS = {
+    "ap": ("COCO", "AP"),
+    "ap50": ("COCO", "AP50"),
+    "ap75": ("COCO", "AP75"),
+    "voc07": ("VOC07", "11-point"),
+    "voc12": ("VOC12", "all-point"),
+    "precision": ("", "Precision"),
+    "recall": ("", "Recall"),
+}
+"""The scores that tables show, each with a heading of two lines."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +88,18 @@ class Evaluation(Scores):
     worst: tuple[Example, ...] = field(repr=False)
     """The images with the most mistakes, worst first."""
 
-    def to_json(self) -> dict[str, Any]:
+    @property
+    def shared_classes(self) -> dict[str, ClassScores]:
+        """Those of `classes` that the data set has too."""
+        return {name: row for name, row in self.classes.items() if name not in self.only_in_model}
+
+    @property
+    def scope(self) -> str:
+        """What was scored, in a few words."""
+        counts = f"{counted(self.images, 'image')}, {counted(self.objects, 'object')}"
+        return counts if self.split is None else f"Split {self.split}: {counts}"
+
+    def to_dict(self) -> dict[str, Any]:
         """What `multibox eval --json` prints, as plain values."""
         return _plain(self) | {"classes": {name: _plain(row) for name, row in self.classes.items()}}
 

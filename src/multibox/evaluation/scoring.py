@@ -26,7 +26,7 @@ METRIC_NAMES: dict[Metric, str] = {
     "integral": "Integral AP",
 }
 
-_WORST_IMAGES = 8
+_WORST_IMAGES = 6
 
 
 @dataclass(frozen=True)
