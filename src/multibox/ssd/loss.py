@@ -1,4 +1,4 @@
-"""The MultiBox loss, equation 1 of the paper: (α × location + confidence) / positives."""
+"""The MultiBox loss, equation 1 of the paper: (confidence + weight × location) / positives."""
 
 import torch
 import torch.nn.functional as F

@@ -55,8 +55,6 @@ _PRESETS = (
             PriorLevel(min_sizes=(60.0,), aspect_ratios=FOUR),
             *prior_levels([round(300 * scale) for scale in _MOBILE_SCALES[1:]], [SIX] * 5),
         ),
-        # Its deploy file's threshold of 0.25 is for display; scoring needs the weak boxes too.
-        suppression=Suppression(top_k=100, keep_top_k=100),
         origin="ImageNet weights timm/mobilenetv1_100.ra4_e3600_r224_in1k (Apache-2.0)",
     ),
     ModelSpec(

@@ -1,0 +1,143 @@
+"""`info`: a model's layers, feature maps, priors and cost."""
+
+import difflib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from multibox.errors import ModelError
+from multibox.models.file import METADATA_KEY, spec_from_json
+from multibox.models.ports.published import PUBLISHED
+from multibox.models.presets import PRESETS, preset_spec
+from multibox.models.spec import ModelSpec
+from multibox.models.summary import SUMMARY_KEY, LayerSummary, Summary, summarize, summary_from_json
+from multibox.settings import to_plain
+
+if TYPE_CHECKING:
+    from multibox.inference.detector import Detector
+    from multibox.models.model import Model
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureMap:
+    size: tuple[int, int]
+    """Columns and rows of cells."""
+    shapes: tuple[tuple[float, float], ...]
+    """Width and height, in input pixels, of the priors on each cell."""
+
+    @property
+    def priors(self) -> int:
+        return self.size[0] * self.size[1] * len(self.shapes)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ModelInfo:
+    """What `multibox info` prints. Sizes are `(width, height)`."""
+
+    spec: ModelSpec
+    layers: tuple[LayerSummary, ...]
+    maps: tuple[FeatureMap, ...]
+    parameters: int
+
+    def __repr__(self) -> str:
+        return f"<ModelInfo {self.spec.name}: {self.priors} priors, {self.parameters} parameters>"
+
+    @property
+    def input_size(self) -> tuple[int, int]:
+        return self.spec.input_size
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.spec.classes
+
+    @property
+    def priors(self) -> int:
+        return sum(each.priors for each in self.maps)
+
+    @property
+    def multiply_adds(self) -> int:
+        """Of the convolutions, for one image. Many papers call this number FLOPs."""
+        return sum(layer.multiply_adds for layer in self.layers)
+
+    @property
+    def flops(self) -> int:
+        """Two for each multiply-add."""
+        return 2 * self.multiply_adds
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        settings = to_plain(self.spec)
+        shown = ("name", "input_size", "classes", "preprocessing", "activation", "suppression")
+        return {
+            **{key: settings[key] for key in (*shown, "suggested_score", "tile", "origin")},
+            "priors": self.priors,
+            "parameters": self.parameters,
+            "multiply_adds": self.multiply_adds,
+            "flops": self.flops,
+            "maps": [
+                {"size": [*each.size], "priors": each.priors, "shapes": [*map(list, each.shapes)]}
+                for each in self.maps
+            ],
+            "layers": [to_plain(layer) for layer in self.layers],
+        }
+
+
+def info(model: "str | Path | Model | Detector") -> ModelInfo:
+    """Describe a model without running it on any image.
+
+    Args:
+        model: A model file, an `onnx` export, a Caffe `.prototxt`, the name of a preset (which has
+            VOC's 20 classes) or of published weights, or a model or detector already loaded.
+    """
+    source = getattr(model, "source", model)
+    if isinstance(source, str | Path) and Path(source).suffix.lower() == ".onnx":
+        spec, summary = _read_export(Path(source))
+    else:
+        opened: Any = _open(str(source)) if isinstance(source, str | Path) else source
+        spec, summary = opened.spec, summarize(opened)
+    maps = tuple(
+        FeatureMap(size=size, shapes=tuple(level.shapes))
+        for size, level in zip(summary.map_sizes, spec.priors, strict=True)
+    )
+    return ModelInfo(spec=spec, layers=summary.layers, maps=maps, parameters=summary.parameters)
+
+
+def _open(name: str) -> "Model":
+    names = (*PRESETS, *PUBLISHED)
+    if name not in names and not Path(name).exists():
+        close = difflib.get_close_matches(name.lower(), names, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"The names are {', '.join(names)}."
+        raise ModelError(f"{name} is neither a file nor the name of a model. {hint}")
+    if name in PRESETS:
+        from multibox.models.model import Model
+
+        return Model(preset_spec(name))
+    if ".prototxt" in Path(name).name.lower():
+        from multibox.caffe.importer import read_prototxt
+
+        return read_prototxt(Path(name))
+    from multibox.models.resolve import open_model
+
+    return open_model(name)
+
+
+def _read_export(path: Path) -> tuple[ModelSpec, Summary]:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    if not path.is_file():
+        raise ModelError(f"{path}: there is no such model file.")
+    try:
+        stored = onnx.load_model_from_string(path.read_bytes()).metadata_props
+    except DecodeError:
+        raise ModelError(f"{path} is not a whole ONNX file. Copy or export it again.") from None
+    metadata = {entry.key: entry.value for entry in stored}
+    if not {METADATA_KEY, SUMMARY_KEY} <= metadata.keys():
+        raise ModelError(
+            f"{path} was not written by `multibox export --to onnx`, so it does not describe "
+            "itself. Give the model file that it came from."
+        )
+    return (
+        spec_from_json(metadata[METADATA_KEY], source=path),
+        summary_from_json(metadata[SUMMARY_KEY], source=path),
+    )

@@ -1,0 +1,1 @@
+"""Checkpoints of other SSD implementations in PyTorch, and the weights they publish."""
