@@ -1,0 +1,179 @@
+"""Which file a label means, when it may name a path on another computer, or only a stem."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from multibox.data.images import IMAGE_SUFFIXES
+from multibox.data.tree import (
+    LEVELS_UP,
+    Tree,
+    folder_of,
+    is_within,
+    name_of,
+    only_images,
+    scan_folder,
+    split_named,
+    suffix_of,
+    walk,
+)
+
+MASKS = re.compile(r"mask|segment|panoptic|depth|visuali|preview|thumb", re.IGNORECASE)
+_PICTURES = re.compile(r"image|img|jpe?g|png|photo|pic|frame", re.IGNORECASE)
+
+
+class Wanted(NamedTuple):
+    label_file: str
+    reference: str
+    """The image as the labels name it."""
+    by_stem: bool = False
+    """The name is the label file's own, so the image cannot be in another split's folder."""
+
+
+class Found(NamedTuple):
+    path: str
+    doubtful: bool = False
+    """Its folder is not the one that the labels suggest, so a better claim to it wins."""
+    rival: str | None = None
+    """Another image that fits just as well."""
+
+
+class Finder:
+    """Looks under the tree's root, then further up if most images are not there."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self.images: list[str] = []
+        """Every image of the widest place that was of use."""
+        self._start(tree.images)
+
+    def include(self, paths: list[str]) -> None:
+        """Count these files as lying under the root."""
+        if paths:
+            self._start(list(dict.fromkeys(self._tree.images + only_images(paths))))
+
+    def find(self, wanted: Sequence[Wanted]) -> list[Found | None]:
+        best: list[Found | None] = [None] * len(wanted)
+        for index in self._each_index():
+            found = [index.find(one) for one in wanted]
+            if found.count(None) < best.count(None):
+                best, self.images = found, max(self.images, index.images, key=len)
+            if 2 * best.count(None) <= len(wanted):
+                break
+        return [found or _as_written(one) for one, found in zip(wanted, best, strict=True)]
+
+    def _start(self, images: list[str]) -> None:
+        self._scopes = self._widening(images)
+        self._indexes: list[_Index] = []
+
+    def _each_index(self) -> Iterator["_Index"]:
+        yield from self._indexes
+        for images in self._scopes:
+            self._indexes.append(_Index(images))
+            yield self._indexes[-1]
+
+    def _widening(self, images: list[str]) -> Iterator[list[str]]:
+        """Above the root lie other people's folders, so only likely ones are entered."""
+        inner = self._tree.root
+        yield images
+        for level in range(LEVELS_UP):
+            files, folders = scan_folder(folder_of(inner))
+            for folder in folders:
+                if folder == inner:
+                    continue
+                name = name_of(folder)
+                if _PICTURES.search(name) or re.fullmatch(r"(train|val|test)[a-z]*\d*", name):
+                    files += walk(folder)
+                elif level == 0 and name.casefold() in ("data", "raw"):
+                    files += scan_folder(folder)[0]
+            inner, images = folder_of(inner), list(dict.fromkeys(images + only_images(files)))
+            yield images
+
+
+class _Index:
+    def __init__(self, images: list[str]) -> None:
+        self.images = images
+        self._paths = set(images)
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        for path in images:
+            self._by_stem[image_key(path)].append(path)
+
+    def find(self, wanted: Wanted) -> Found | None:
+        reference = wanted.reference.replace("\\", "/")
+        candidates = self._by_stem.get(image_key(reference))
+        if not candidates:
+            return None
+        labels = folder_of(wanted.label_file) if wanted.by_stem else wanted.label_file
+        named = reference.rpartition("/")[0]
+        if len(candidates) > 1:
+            home = folder_of(wanted.label_file)
+            # The usual places first: ranking is slow where a thousand folders repeat their names.
+            for folder in (home, "/images".join(home.rsplit("/labels", 1))):
+                if (path := f"{folder}/{reference}") in self._paths:
+                    return Found(path)
+        ranked = sorted(
+            (
+                (_fit(labels, named, folder_of(path)), name_of(path) == name_of(reference), path)
+                for path in candidates
+            ),
+            key=lambda row: (row[0].not_mask, row[0].named_folders, row[1], row[0]),
+            reverse=True,
+        )
+        fit, _, path = ranked[0]
+        if wanted.by_stem and fit.split < 0:
+            return None
+        tied = len(ranked) > 1 and ranked[1][:2] == ranked[0][:2]
+        doubtful = fit.split < 0 or bool(named and not fit.named_folders)
+        return Found(path, doubtful, ranked[1][2] if tied else None)
+
+
+class _Fit(NamedTuple):
+    """How well a folder suits a label's image. Larger is better, and earlier fields count more."""
+
+    not_mask: bool
+    named_folders: int
+    """Trailing folders shared with the path that the label gives."""
+    split: int
+    """1 if both name the same split, −1 if they name different ones."""
+    nearness: int
+    shared_words: int
+    holds_pictures: bool
+
+
+@lru_cache(maxsize=1 << 16)
+def _fit(labels: str, named: str, folder: str) -> _Fit:
+    label_parts, parts = labels.split("/"), folder.split("/")
+    nearness = len(os.path.commonprefix([label_parts, parts]))
+    label_rest, rest = "/".join(label_parts[nearness:]), "/".join(parts[nearness:])
+    trailing = [path.casefold().split("/")[::-1] for path in (named, folder)]
+    splits = split_named(label_rest), split_named(rest)
+    words = [set(re.findall(r"[^\W_]+", text.casefold())) for text in (label_rest, rest)]
+    return _Fit(
+        not_mask=not MASKS.search(parts[-1]) or is_within(labels, folder),
+        named_folders=len(os.path.commonprefix(trailing)),
+        split=0 if None in splits else 1 if splits[0] == splits[1] else -1,
+        nearness=nearness,
+        shared_words=len(words[0] & words[1]),
+        holds_pictures=bool(_PICTURES.search(rest)),
+    )
+
+
+def image_key(path: str) -> str:
+    """A name without what differs between systems and tools: suffix, case and accents' coding."""
+    name = name_of(path).strip()
+    if suffix_of(name) in IMAGE_SUFFIXES:
+        name = name.rpartition(".")[0]
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _as_written(wanted: Wanted) -> Found | None:
+    """An image that lies far from its labels, at the very path that they give."""
+    reference = wanted.reference.replace("\\", "/")
+    path = posixpath.normpath(posixpath.join(folder_of(wanted.label_file), reference))
+    is_image = "/" in reference and suffix_of(path) in IMAGE_SUFFIXES
+    return Found(path) if is_image and os.path.isfile(path) else None  # noqa: PTH113

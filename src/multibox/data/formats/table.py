@@ -1,0 +1,141 @@
+"""CSV with a row per box: TensorFlow's, in pixels, and Open Images', in fractions."""
+
+import csv
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from multibox.data.draft import Copy, Entry, Request
+from multibox.data.files import FileFault, not_utf8, peek, to_flag, to_number, to_size
+from multibox.data.names import read_names
+from multibox.data.tree import Tree, folder_of, name_of, split_named
+
+_HEADER_WITHIN = 30
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_COLUMNS = {
+    "image": ("filename", "imageid", "image", "imagename", "imagepath", "file", "filepath", "path"),
+    "class": ("classname", "class", "labelname", "label", "category", "name", "classid"),
+    "xmin": ("xmin", "x1"),
+    "ymin": ("ymin", "y1"),
+    "xmax": ("xmax", "x2"),
+    "ymax": ("ymax", "y2"),
+    "width": ("imagewidth", "width"),
+    "height": ("imageheight", "height"),
+    "difficult": ("difficult",),
+    "crowd": ("isgroupof", "iscrowd", "crowd"),
+    "split": ("split", "subset", "set"),
+}
+_GROUPED = re.compile(r"[1-9]\d{0,2},\d{3}")
+
+
+class _Header(NamedTuple):
+    line: int
+    delimiter: str
+    columns: dict[str, int]
+    is_open_images: bool
+
+
+def find(tree: Tree) -> Copy | None:
+    def has_corners(path: str) -> bool:
+        return bool(re.search(rb"(?i)\bx[ _-]?(min|1)\b", peek(path, 1 << 14)))
+
+    files = [path for path in tree.labels(".csv", ".tsv") if tree.file or has_corners(path)]
+    return Copy("csv", files, partial(_read, files)) if files else None
+
+
+def _read(files: list[str], request: Request) -> None:
+    if request.names:
+        request.draft.declare(read_names(request.names))
+    for path in files:
+        start = len(request.draft.entries)
+        _read_file(path, request)
+        request.draft.locate(request.finder, request.draft.entries[start:])
+
+
+def _read_file(path: str, request: Request) -> None:
+    tree, _, draft, _ = request
+    header = _find_header(path)
+    words = _descriptions(tree, path) if header.is_open_images else {}
+    entry_of: dict[tuple[str, str], int] = {}
+    split, heading = tree.split_of(path), None
+    grouped: tuple[int, str] | None = None
+    has_decimal_commas = False
+    for line, cells in _rows(path, header.delimiter):
+        heading = cells if line == header.line else heading
+        if line <= header.line or cells == heading or not any(map(str.strip, cells)):
+            continue
+        row = {name: cells[at].strip() for name, at in header.columns.items() if at < len(cells)}
+        key = row.get("image", ""), row.get("split", "")
+        if (entry := entry_of.get(key)) is None:
+            size = to_size(row.get("width") or None, row.get("height") or None)
+            entry = entry_of[key] = draft.add(
+                Entry(path, key[0], split_named(key[1]) or split, size)
+            )
+        corners = [row.get(corner, "") for corner in _CORNERS]
+        if any(map(str.strip, cells[len(heading or ()) :])):
+            fault = "has more cells than the header (put quotes around a value with a comma)"
+            draft.drop_box(entry, fault, line=line)
+        elif any(corners) or row.get("class"):  # A row with only an image marks background.
+            for cell in (cell for cell in corners if "," in cell):
+                grouped = grouped or ((line, cell) if _GROUPED.fullmatch(cell) else None)
+                has_decimal_commas |= not _GROUPED.fullmatch(cell)
+            box, name = [to_number(cell) for cell in corners], row.get("class", "")
+            difficult, crowd = to_flag(row.get("difficult")), to_flag(row.get("crowd"))
+            name = words.get(name, name)
+            draft.add_box(entry, name, box, difficult=difficult, crowd=crowd, line=line)
+    if grouped and not has_decimal_commas:
+        raise FileFault(
+            path,
+            f"On line {grouped[0]}, the comma in {grouped[1]!r} may mark thousands or decimals. "
+            "Save the numbers without a thousands separator, and with a decimal point.",
+        )
+    # Open Images' header has been borrowed for pixels, and TensorFlow's for fractions.
+    boxes = draft.rows["box"][draft.rows["entry"] >= min(entry_of.values(), default=0)]
+    relative = 2 * (boxes[:, 2:] <= 1.5).all(axis=1).sum() > len(boxes)
+    for entry in entry_of.values():
+        draft.entries[entry].relative = bool(relative)
+
+
+def _find_header(path: str) -> _Header:
+    """The first row that names the columns, under whichever separator makes it do so."""
+    nearest: dict[str, int] = {}
+    for delimiter in ",;\t|":
+        for line, cells in islice(_rows(path, delimiter), _HEADER_WITHIN):
+            names = [re.sub(r"[\W_]", "", cell).casefold() for cell in cells]
+            columns = {
+                column: names.index(known[0])
+                for column, spellings in _COLUMNS.items()
+                if (known := [name for name in spellings if name in names])
+            }
+            if columns.keys() >= {"image", "class", *_CORNERS}:
+                return _Header(line, delimiter, columns, "labelname" in names)
+            nearest = max(nearest, columns, key=len)
+    missing = [_COLUMNS["image"][0]] * ("image" not in nearest)
+    missing += [name for name in ("class", *_CORNERS) if name not in nearest]
+    raise FileFault(
+        path,
+        f"It has no column called {', '.join(missing)}. Start it with a header such as "
+        "filename,class,xmin,ymin,xmax,ymax.",
+    )
+
+
+def _rows(path: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    try:
+        with Path(path).open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+            for cells in reader:
+                yield reader.line_num, cells
+    except UnicodeDecodeError:
+        raise not_utf8(path) from None
+    except csv.Error as error:
+        cause = f"Line {reader.line_num} is not valid CSV ({error})."
+        raise FileFault(path, f"{cause} Look for a quote that is never closed.") from None
+
+
+def _descriptions(tree: Tree, path: str) -> dict[str, str]:
+    """Open Images names its classes by codes such as /m/01g317, and lists their words apart."""
+    lists = tree.nearest(folder_of(path), lambda p: re.search(r"class.?desc.*\.csv", name_of(p)))
+    return {row[0]: row[1] for file in lists for _, row in _rows(file, ",") if len(row) > 1}

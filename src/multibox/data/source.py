@@ -1,0 +1,114 @@
+"""Opening a data set: find its format, read it, and check it."""
+
+import os
+import posixpath
+from dataclasses import dataclass
+
+from multibox.data.assemble import assemble
+from multibox.data.dataset import Dataset, counted
+from multibox.data.draft import Copy, Draft, Request
+from multibox.data.finder import MASKS, Finder, image_key
+from multibox.data.formats import coco, cvat, lmdb, table, voc, yolo
+from multibox.data.names import read_names
+from multibox.data.tree import Tree, by_folder, folder_of, name_of
+from multibox.errors import DatasetError
+from multibox.settings import Settings, require
+
+_FORMATS = (voc, coco, yolo, cvat, table, lmdb)
+"""In order of preference, where a folder holds its labels more than once."""
+
+
+@dataclass(frozen=True)
+class DataSource(Settings):
+    """Where a data set is. Several paths are joined by class name."""
+
+    paths: tuple[str, ...]
+    """Each a folder, or an annotation file or label folder inside one."""
+    validation: tuple[str, ...] = ()
+    """If given, these are the val split, and all of `paths` is training data."""
+    names: str | None = None
+    """A label map or a names file, in place of any that lies with the data."""
+
+    def __post_init__(self) -> None:
+        require(self.paths, "Give at least one data set.")
+        require(not isinstance(self.paths, str), "paths must be a list, even of one data set.")
+
+    def open(self) -> Dataset:
+        draft = Draft()
+        if self.names:
+            read_names(self.names)  # A bad file is refused even by a format that has no use for it.
+        formats = [
+            self._read(path, draft, "train" if self.validation else None) for path in self.paths
+        ]
+        formats += [self._read(path, draft, "val") for path in self.validation]
+        if not self.validation:
+            voc.join_years(draft)
+        source = ", ".join(map(str, (*self.paths, *self.validation)))
+        return assemble(draft, format="+".join(dict.fromkeys(formats)), source=source)
+
+    def _read(self, path: str, draft: Draft, split: str | None) -> str:
+        tree = Tree(path)
+        copy = _choose_copy(tree, draft)
+        request = Request(tree, Finder(tree), draft, self.names and os.fspath(self.names))
+        start = len(draft.entries)
+        copy.read(request)
+        for entry in draft.entries[start:]:
+            entry.split = split or entry.split
+        if not tree.file and copy.format != "lmdb":
+            _report_unlabelled(request, start)
+        return copy.format
+
+
+def open_dataset(*paths: str | os.PathLike[str]) -> Dataset:
+    """Read one data set, or several joined by class name."""
+    return DataSource(tuple(map(os.fspath, paths))).open()
+
+
+def _choose_copy(tree: Tree, draft: Draft) -> Copy:
+    copies = [copy for module in _FORMATS if (copy := module.find(tree))]
+    if not copies:
+        raise DatasetError(
+            f"{tree.given}: no labels were recognised. Give a folder or an annotation file in one "
+            "of these formats: VOC XML, COCO JSON, YOLO text, CVAT XML, CSV with a header such as "
+            "filename,class,xmin,ymin,xmax,ymax, or Caffe LMDB. Unpack an archive first."
+        )
+
+    def shortfall(copy: Copy) -> float:
+        """A few stray files of one format must not hide a whole set in another."""
+        return max(0, len(tree.images) / 2 - len(copy.files)) if copy.file_per_image else 0
+
+    chosen = min(copies, key=shortfall) if len(copies) > 1 else copies[0]
+    for copy in copies:
+        if copy is not chosen:
+            draft.report(
+                _place(copy),
+                "second copy of labels",
+                f"These {copy.format} labels are not used; the {chosen.format} labels in "
+                f"{_place(chosen)} are. To use these instead, give this path as the data.",
+            )
+    return chosen
+
+
+def _place(copy: Copy) -> str:
+    if len(copy.files) == 1 and not copy.file_per_image:
+        return copy.files[0]
+    return posixpath.commonpath(list(by_folder(copy.files)))
+
+
+def _report_unlabelled(request: Request, start: int) -> None:
+    draft = request.draft
+    claimed = {entry.location.path for entry in draft.entries[start:] if entry.location}
+    in_use = set(map(folder_of, claimed))
+    rest = (
+        path
+        for path in request.finder.images
+        if path not in claimed and image_key(path) not in draft.excused
+    )
+    for folder, paths in by_folder(rest).items():
+        if folder in in_use or (request.tree.holds(folder) and not MASKS.search(name_of(folder))):
+            draft.report(
+                paths[0] if len(paths) == 1 else folder,
+                "unlabelled images",
+                f"Left out for want of labels: {counted(len(paths), 'image')}, such as "
+                f"{name_of(paths[0])}. To train on one as background, label it as having no objects.",
+            )
