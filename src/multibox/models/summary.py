@@ -1,4 +1,4 @@
-"""What a network is made of and what it costs. Measuring needs torch; reading a summary does not."""
+"""What a network is made of and what it costs. Only measuring it needs torch."""
 
 import json
 import math

@@ -52,7 +52,7 @@ def multibox_loss(
     positive, negative = mine(confidence, location, matches, has_objects, settings.mining)
     return LossSums(
         location=settings.location_weight * (location * positive).sum(),
-        confidence=(confidence * (positive | negative)).sum(),
+        confidence=settings.confidence_weight * (confidence * (positive | negative)).sum(),
         normalizer=_normalizer(positive, settings),
     )
 
@@ -67,7 +67,7 @@ def _location_loss(error: Tensor, settings: MultiBoxLoss) -> Tensor:
 def _confidence_loss(logits: Tensor, columns: Tensor, activation: Activation) -> Tensor:
     """The cross-entropy `[B, P]` of each prior, given the column that should be on."""
     if activation == "softmax":
-        return -logits.log_softmax(dim=2).gather(2, columns[..., None])[..., 0]
+        return -logits.log_softmax(dim=2).gather(2, columns[..., None]).squeeze(2)
     one_hot = columns[..., None] == torch.arange(logits.shape[2], device=logits.device)
     return F.binary_cross_entropy_with_logits(logits, one_hot.float(), reduction="none").sum(dim=2)
 

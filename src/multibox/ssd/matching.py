@@ -57,6 +57,7 @@ def match(candidates: Tensor, targets: Targets, settings: Matching) -> Matches:
     """
     batch, count = targets.valid.shape
     outside = ((candidates < 0) | (candidates > 1)).any(dim=-1) & settings.ignore_cross_boundary
+    on_ignored = on_ignored_regions(candidates, targets)
     # An empty box overlaps nothing, which takes padding and boxes set aside out of the contest.
     objects = torch.where(targets.valid[..., None], targets.boxes.float(), 0)
     candidates = _planar(torch.where(outside[..., None], 0, candidates.float()))
@@ -72,7 +73,7 @@ def match(candidates: Tensor, targets: Targets, settings: Matching) -> Matches:
         objects=(_TIES - 1 - pair % _TIES) % count,
         best_iou=best_iou,
         outside=outside.expand(batch, -1),
-        on_ignored=on_ignored_regions(candidates, targets),
+        on_ignored=on_ignored,
     )
 
 
@@ -84,6 +85,7 @@ def on_ignored_regions(boxes: Tensor, targets: Targets) -> Tensor:
     regions = torch.where(targets.ignored[..., None], targets.boxes, 0)
     if regions.is_cpu:  # only here is it free to look, and most batches have no such region
         regions = regions[:, targets.ignored.any(dim=0)]
+    boxes = _planar(boxes)
     shared = boxes.new_zeros(len(regions), boxes.shape[-2])
     for rows in _groups(regions, boxes):
         each = intersection(regions[:, rows, None], boxes[..., None, :, :])
