@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, TypeVar, overload
+from typing import TypeAlias, TypeVar, overload
 
 import numpy as np
 from PIL import Image
@@ -16,15 +16,11 @@ from multibox.data.images import DecodedImage, read_image
 from multibox.inference.detections import Detections
 from multibox.inference.engine import Engine, EngineName, Precision
 from multibox.inference.fitting import Pixels, fit_image
-from multibox.inference.selection import start_engine
+from multibox.inference.selection import ModelLike, start_engine
 from multibox.inference.tiling import detect_tiled
 from multibox.settings import require
 
-if TYPE_CHECKING:
-    from multibox.models.model import Model
-
 ImageLike: TypeAlias = str | Path | bytes | Image.Image | np.ndarray | DecodedImage | Sample
-ModelLike: TypeAlias = "str | Path | Model"
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -88,7 +84,7 @@ class Detector:
                 0 turns tiles off.
         """
         if isinstance(images, list) or type(images) is tuple:
-            return list(self.stream(images, score=score, tile=tile))  # type: ignore[arg-type]
+            return list(self.stream(images, score=score, tile=tile))
         return self._read_and_detect([images], self._threshold(score), tile, busy=False)[0]
 
     def stream(
@@ -104,7 +100,7 @@ class Detector:
         )
         threshold = self._threshold(score)
         return self._spread(
-            lambda group: self._read_and_detect(group, threshold, tile, busy=True),
+            lambda group, busy: self._read_and_detect(group, threshold, tile, busy=busy),
             images,
             batch=1 if self._tile(tile) else self.engine.batch,
         )
@@ -130,12 +126,11 @@ class Detector:
             return self._detect(decoded, threshold, busy=busy)
 
         def run(views: list[Pixels]) -> list[Detections]:
-            def detect(group: list[Pixels]) -> list[Detections]:
+            def detect(group: list[Pixels], has_company: bool) -> list[Detections]:
                 whole = [DecodedImage(view, (view.shape[1], view.shape[0])) for view in group]
-                return self._detect(whole, threshold, busy=True)
+                return self._detect(whole, threshold, busy=busy or has_company)
 
-            workers = 1 if busy else self.engine.workers
-            return list(self._spread(detect, views, batch=self.engine.batch, workers=workers))
+            return list(self._spread(detect, views, batch=self.engine.batch))
 
         return [_rescale(detect_tiled(run, each.pixels, side), each.size) for each in decoded]
 
@@ -155,20 +150,23 @@ class Detector:
 
     def _spread(
         self,
-        work: Callable[[list[T]], list[R]],
+        work: Callable[[list[T], bool], list[R]],
         items: Iterable[T],
         *,
         batch: int,
-        workers: int | None = None,
     ) -> Iterator[R]:
-        """`work` on groups of `items`, in threads, with results in order."""
-        workers = workers or self.engine.workers
+        """`work` on groups of `items`, in threads, with results in order.
+
+        `work` is also told whether other groups are under way. A lone image, or a frame of a slow
+        camera, is not, and so gets all the cores.
+        """
+        workers = self.engine.workers
         pool = ThreadPoolExecutor(workers, thread_name_prefix="multibox")
         pending: deque[Future[list[R]]] = deque()
         remaining = iter(items)
         try:
             while group := list(islice(remaining, batch)):
-                pending.append(pool.submit(work, group))
+                pending.append(pool.submit(work, group, any(not each.done() for each in pending)))
                 while pending and (len(pending) > 2 * workers or pending[0].done()):
                     yield from pending.popleft().result()
             while pending:

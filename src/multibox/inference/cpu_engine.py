@@ -1,0 +1,80 @@
+"""The engines that need no torch: a converted model, or an export, on a CPU runtime."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from multibox.inference.cache import Entry
+from multibox.inference.engine import Engine, Found, usable_cores
+from multibox.inference.fitting import Fit, Pixels
+from multibox.inference.resize import resize
+from multibox.inference.runtimes import OnnxRuntimeProgram, OpenVinoProgram, Program
+from multibox.models.file import spec_from_json
+from multibox.models.spec import ModelSpec
+from multibox.ssd.settings import Suppression
+
+Detect = Callable[[Pixels, float, bool], Found]
+"""From one image at the input size, a threshold and `busy`."""
+
+_NOTHING = Found(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64))
+
+
+class CpuEngine(Engine):
+    def __init__(self, spec: ModelSpec, detect: Detect, *, name: str, precision: str) -> None:
+        self.spec, self.name, self.precision = spec, name, precision
+        self._detect = detect
+        # One more than the cores, since each worker spends part of its time waiting for the GIL.
+        self.workers = usable_cores() + 1
+
+    def run(
+        self, images: Sequence[Pixels], fits: Sequence[Fit], threshold: float, *, busy: bool
+    ) -> list[Found]:
+        return [
+            self._detect(network_input(image, fit, self.spec), threshold, busy)
+            for image, fit in zip(images, fits, strict=True)
+        ]
+
+
+def network_input(image: Pixels, fit: Fit, spec: ModelSpec) -> Pixels:
+    return fit.pad(resize(image, fit.resized), spec.preprocessing)
+
+
+def start_converted(entry: Entry) -> CpuEngine:
+    """The engine for what `compilation.compile_model` made."""
+    spec = spec_from_json(entry["spec"].decode(), source="The converted model")
+    name, precision = entry["runtime"].decode(), entry["precision"].decode()
+    network: Program = (
+        OpenVinoProgram(entry["network"], precision)
+        if name == "openvino"
+        else OnnxRuntimeProgram(entry["network"])
+    )
+    suppress = OnnxRuntimeProgram(entry["suppression"])
+    # Started now, so that a runtime that refuses the entry has it rebuilt.
+    network.session(busy=False)
+    suppress.session(busy=True)
+
+    def detect(pixels: Pixels, threshold: float, busy: bool) -> Found:
+        offsets, scores = network(pixels[None], busy=busy)
+        found = _NOTHING
+        for cut in _thresholds(scores, threshold, spec.suppression):
+            outputs = suppress(offsets, scores, np.array([cut], np.float32), busy=True)
+            found = Found(*(each[0] for each in outputs))
+            if found.scores[-1] > 0:
+                break
+        return found
+
+    return CpuEngine(spec, detect, name=name, precision=precision)
+
+
+def _thresholds(scores: np.ndarray, threshold: float, rules: Suppression) -> list[float]:
+    """The thresholds to try in turn: a higher one that fills the output gives the same, sooner."""
+    passes, wanted = scores > threshold, rules.keep_top_k
+    candidates = min(np.count_nonzero(passes), scores.shape[2] * (rules.top_k or scores.shape[1]))
+    if wanted is None or candidates <= 8 * wanted:
+        return [threshold] if candidates else []
+    passing, cuts = scores[passes], [threshold]
+    for count in (16 * wanted, 4 * wanted):
+        if len(passing) > 2 * count:
+            passing = np.partition(passing, -count)[-count:]
+            cuts.insert(0, float(passing[0]))
+    return cuts

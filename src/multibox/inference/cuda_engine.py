@@ -1,0 +1,106 @@
+"""The torch engine with network and NMS in one CUDA graph, which spares a launch per operator."""
+
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from multibox.inference.engine import Precision, usable_cores
+from multibox.inference.probe import agree, probe_images
+from multibox.inference.torch_engine import TorchEngine
+from multibox.models.model import Model
+from multibox.ssd.nms import class_scores, detect_fixed
+
+Step = Callable[[], tuple[Tensor, ...]]
+
+
+class _Recording(NamedTuple):
+    pixels: Tensor
+    threshold: Tensor
+    replay: Step
+
+
+class CudaEngine(TorchEngine):
+    """All but the capture itself also runs on a CPU, which is how it is tested without a GPU."""
+
+    @torch.no_grad()
+    def __init__(self, model: Model, device: torch.device, precision: Precision) -> None:
+        super().__init__(model, device)
+        self.batch, self.workers = 32, min(usable_cores(), 4) + 1
+        self._recordings: dict[int, _Recording] = {}
+        self._lock = threading.Lock()
+        self.precision = precision if precision != "auto" else self._quickest_faithful_precision()
+
+    def detect(self, pixels: Tensor, threshold: float) -> tuple[Tensor, Tensor, Tensor]:
+        count = len(pixels)
+        # Rounding up to a power of two keeps the recordings few.
+        capacity = 1 << (count - 1).bit_length()
+        with self._lock:
+            if capacity not in self._recordings:
+                self._recordings[capacity] = self._record(capacity)
+            recording = self._recordings[capacity]
+            recording.pixels[:count] = pixels
+            recording.threshold.fill_(threshold)
+            offsets, logits, boxes, scores, labels, is_exact = (
+                each[:count] for each in recording.replay()
+            )
+            if is_exact.all():
+                return boxes.clone(), scores.clone(), labels.clone()
+            return self.suppress(offsets, logits, self.spec.input_size, threshold)
+
+    def _record(self, capacity: int) -> _Recording:
+        spec, (width, height) = self.spec, self.spec.input_size
+        pixels = torch.zeros(capacity, height, width, 3, dtype=torch.uint8, device=self.device)
+        pixels, threshold = pixels.permute(0, 3, 1, 2), torch.ones((), device=self.device)
+        priors = self.priors(spec.input_size)
+
+        def step() -> tuple[Tensor, ...]:
+            offsets, logits, scores = self._forward(pixels, self.precision)
+            rules = {"coding": spec.coding, "suppression": spec.suppression, "threshold": threshold}
+            return offsets, logits, *detect_fixed(offsets, scores, priors, **rules)  # type: ignore[arg-type]
+
+        return _Recording(
+            pixels, threshold, _capture(step, self.device) if pixels.is_cuda else step
+        )
+
+    def _forward(self, pixels: Tensor, precision: str) -> tuple[Tensor, Tensor, Tensor]:
+        dtype = torch.bfloat16 if precision == "bfloat16" else torch.float16
+        with (
+            torch.autocast(self.device.type, dtype, precision != "float32", cache_enabled=False),
+            torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False),
+        ):
+            offsets, logits = self.model(pixels)
+        return offsets, logits, class_scores(logits, self.spec.activation, self.spec.has_background)
+
+    def _quickest_faithful_precision(self) -> str:
+        size = self.spec.input_size
+        pixels = torch.from_numpy(probe_images(size)).to(self.device).permute(0, 3, 1, 2)
+        exact, rough = (self._forward(pixels, each) for each in ("float32", "float16"))
+        is_faithful = agree(
+            (exact[0], exact[2]), (rough[0], rough[2]), self.priors(size), self.spec
+        )
+        return "float16" if is_faithful else "float32"
+
+
+def _capture(step: Step, device: torch.device) -> Step:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.device(device):
+        # cuDNN picks its kernels on the first runs, which must happen outside the capture.
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(3):
+                step()
+        torch.cuda.current_stream().wait_stream(side)
+        # Other workers go on uploading images meanwhile.
+        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            outputs = step()
+
+    # The graph reads the priors at their address, so `step`, which holds them, must outlive it.
+    def replay(_keep: Step = step) -> tuple[Tensor, ...]:
+        graph.replay()
+        return outputs
+
+    return replay

@@ -1,0 +1,140 @@
+"""The steps of detection as ONNX: pixels, network, scores, boxes and suppression."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from multibox.inference.builder import GraphBuilder
+from multibox.inference.conversion import Converted
+from multibox.models.spec import ModelSpec
+from multibox.ssd.nms import most_detections
+
+
+def network_graph(converted: Converted) -> bytes:
+    """The engines' first half, all of fixed shape: one uint8 image to offsets and class scores."""
+    graph, spec, priors = GraphBuilder(), converted.spec, converted.prior_count
+    offsets, logits = add_network_on_pixels(graph, converted, batch=1)
+    graph.output("offsets", graph.op("Reshape", offsets, [0, -1, 4]), np.float32, [1, priors, 4])
+    scores = add_scores(graph, logits, spec, background=False)
+    graph.output("scores", scores, np.float32, [1, priors, len(spec.classes)])
+    return graph.finish()
+
+
+def suppression_graph(converted: Converted) -> bytes:
+    """The engines' second half: those two outputs and a score threshold to detections."""
+    graph, priors = GraphBuilder(), converted.prior_count
+    add_detections(
+        graph,
+        converted,
+        graph.input("offsets", np.float32, ["B", priors, 4]),
+        graph.input("class_scores", np.float32, ["B", priors, len(converted.spec.classes)]),
+        graph.input("threshold", np.float32, [1]),
+    )
+    return graph.finish()
+
+
+def add_network_on_pixels(graph: GraphBuilder, converted: Converted, batch: int | str) -> list[str]:
+    """Add the input `images`, uint8 RGB `[B, H, W, 3]`. Returns flat offsets and logits."""
+    width, height = converted.spec.input_size
+    images = graph.input("images", np.uint8, [batch, height, width, 3])
+    matrix, bias, network = converted.color_matrix, converted.color_bias, converted.network
+    if converted.spec.preprocessing.channels == "bgr" and (turned := _take_reversed(network)):
+        matrix, bias, network = matrix[::-1], bias[::-1], turned
+    if matrix.shape == (3, 3) and np.array_equal(matrix, np.diag(matrix.diagonal())):
+        # On whole rows this is one vectorised pass, and runtimes whose convolutions work on
+        # interleaved channels then drop the transpose.
+        rows = graph.op("Reshape", images, [0, height, width * 3])
+        rows = graph.op("Cast", rows, to=onnx.TensorProto.FLOAT)
+        rows = graph.op("Mul", rows, np.tile(matrix.diagonal(), width))
+        rows = graph.op("Add", rows, np.tile(bias, width))
+        pixels = graph.op("Reshape", rows, [0, height, width, 3])
+        return graph.inline(network, graph.op("Transpose", pixels, perm=[0, 3, 1, 2]))
+    planes = graph.op("Transpose", images, perm=[0, 3, 1, 2])
+    planes = graph.op("Cast", planes, to=onnx.TensorProto.FLOAT)
+    return graph.inline(network, add_color_map(graph, planes, matrix, bias))
+
+
+def add_color_map(graph: GraphBuilder, planes: str, matrix: np.ndarray, bias: np.ndarray) -> str:
+    """`matrix @ pixel + bias` for every pixel of `[B, 3, H, W]`."""
+    return graph.op("Conv", planes, matrix[:, :, None, None], bias, kernel_shape=[1, 1])
+
+
+def _take_reversed(network: onnx.ModelProto) -> onnx.ModelProto | None:
+    """The same network for input channels in reverse order, if only its weights need change."""
+    turned = onnx.ModelProto()
+    turned.CopyFrom(network)
+    weights = {tensor.name: tensor for tensor in turned.graph.initializer}
+    readers = [node for node in turned.graph.node if turned.graph.input[0].name in node.input]
+    if len(readers) != 1 or readers[0].op_type != "Conv":
+        return None
+    kernel = weights.get(readers[0].input[1])
+    if kernel is None or kernel.dims[1] != 3:
+        return None
+    kernel.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(kernel)[:, ::-1], kernel.name))
+    return turned
+
+
+def add_scores(graph: GraphBuilder, logits: str, spec: ModelSpec, *, background: bool) -> str:
+    """Flat logits as probabilities `[B, P, classes]`, after a background column if one is asked."""
+    logits = graph.op("Reshape", logits, [0, -1, spec.columns])
+    if spec.activation == "softmax":
+        scores = graph.op("Softmax", logits, axis=2)
+    else:
+        scores = graph.op("Sigmoid", logits)
+    if spec.has_background and not background:
+        return graph.op("Slice", scores, [1], [spec.columns], [2])
+    if background and not spec.has_background:
+        rest = graph.op("Add", graph.op("Mul", graph.op("ReduceMax", scores, axes=[2]), -1.0), 1.0)
+        return graph.op("Concat", rest, scores, axis=2)
+    return scores
+
+
+def add_boxes(graph: GraphBuilder, converted: Converted, offsets: str, places: str | None) -> str:
+    """Decode offsets `[B, P, 4]`: all of them, or those of the priors at `places [N]`."""
+    used = {each.name for each in converted.decoder.graph.input}
+    inputs = [offsets]
+    for name, values in zip(("input_1", "input_2"), converted.priors, strict=True):
+        if name in used:
+            inputs.append(graph.constant(values.numpy()))
+    if places:
+        inputs = [graph.op("Gather", each, places, axis=-2) for each in inputs]
+    [boxes] = graph.inline(converted.decoder, *inputs)
+    return graph.op("Clip", boxes, 0.0, 1.0) if converted.spec.suppression.clip_first else boxes
+
+
+def add_detections(
+    graph: GraphBuilder, converted: Converted, offsets: str, scores: str, threshold: Any
+) -> None:
+    """`ssd.nms.detect` on offsets and class scores, as the outputs `boxes`, `scores`, `labels`."""
+    op, spec, priors = graph.op, converted.spec, converted.prior_count
+    rules = spec.suppression
+    limit = most_detections(rules, priors, len(spec.classes))
+
+    # Only priors that pass go on, and always the first, so that no tensor is empty.
+    peaks = op("ReduceMax", op("ReduceMax", scores, axes=[2], keepdims=0), axes=[0], keepdims=0)
+    passes = op("Or", op("Greater", peaks, threshold), np.arange(priors) == 0)
+    places = op("Reshape", op("NonZero", passes), [-1])
+    boxes = add_boxes(graph, converted, offsets, places)  # [B, N, 4]
+    scores = op("Transpose", op("Gather", scores, places, axis=1), perm=[0, 2, 1])  # [B, C, N]
+    if rules.top_k and rules.top_k < priors:
+        count = op("Min", op("Shape", places), [rules.top_k])
+        values, indices = graph.ops("TopK", 2, scores, count, axis=2, sorted=0)
+        scores = op("ScatterElements", op("Mul", scores, 0.0), indices, values, axis=2)
+
+    # Rows of (image, class, prior), then enough that belong to no image to fill any output.
+    kept = op("NonMaxSuppression", boxes, scores, [limit], [float(rules.iou_threshold)], threshold)
+    kept = op("Concat", kept, np.tile([-1, 0, 0], (limit, 1)), axis=0)
+    images = op("Range", 0, op("Gather", op("Shape", scores), 0), 1)
+    belongs = op("Equal", op("Unsqueeze", images, [1]), op("Gather", kept, 0, axis=1))
+    by_image = op("Where", belongs, op("GatherND", scores, kept), 0.0)
+    best_scores, rows = graph.ops("TopK", 2, by_image, [limit], axis=1)
+    best = op("Gather", kept, rows)  # [B, K, 3]
+    is_used = op("Greater", best_scores, 0.0)
+    best_boxes = op("GatherND", boxes, op("Gather", best, [0, 2], axis=2))
+    best_boxes = op("Where", op("Unsqueeze", is_used, [2]), best_boxes, 0.0)
+    best_labels = op("Where", is_used, op("Gather", best, 1, axis=2), 0)
+    graph.output("boxes", best_boxes, np.float32, ["B", limit, 4])
+    graph.output("scores", best_scores, np.float32, ["B", limit])
+    graph.output("labels", best_labels, np.int64, ["B", limit])
