@@ -69,7 +69,8 @@ def _color(hue: float, saturation: float, value: float) -> Color:
 def _background(chance: random.Random) -> Image.Image:
     """A soft wash, by day or by night, strewn with faint marks that belong to no class."""
     width, height = chance.choice(SIZES)
-    hue, is_night = chance.random(), chance.random() < 0.4
+    is_night = chance.random() < 0.4
+    hue = chance.uniform(0.55, 0.8) if is_night else chance.random()
     saturation, value = ((0.25, 0.55), (0.13, 0.36)) if is_night else ((0.04, 0.24), (0.84, 1))
 
     def tint() -> Color:
@@ -77,7 +78,7 @@ def _background(chance: random.Random) -> Image.Image:
         return _color(shifted, chance.uniform(*saturation), chance.uniform(*value))
 
     wash = Image.fromarray(np.array([[tint() for _ in range(3)] for _ in range(2)], np.uint8))
-    image = wash.resize((width, height), Image.Resampling.BILINEAR)
+    image = wash.resize((width, height), Image.Resampling.BICUBIC)
     for _ in range(chance.randint(8, 18)):
         mark = _mark(chance.randrange(96))
         ink = _color(chance.random(), chance.uniform(0, 0.3), chance.uniform(0.5, 0.8))
@@ -97,7 +98,9 @@ def _mark(number: int) -> Image.Image:
     middle, low, high = side / 2, side * 0.16, side * 0.84
     if kind < 2:
         turns = np.linspace(0, 6 * math.pi, 13 if kind else 60)
-        curve = zip(np.linspace(0, side, len(turns)), middle + np.sin(turns) * side / 14, strict=True)
+        curve = zip(
+            np.linspace(0, side, len(turns)), middle + np.sin(turns) * side / 14, strict=True
+        )
         pen.line(list(curve), ink, thick, joint="curve")
     elif kind == 2:
         pen.arc((low, low, high, high), 0, chance.randint(80, 160), ink, thick)

@@ -59,23 +59,26 @@ def draw(pixels: NDArray[np.uint8], detections: Detections, *, scores: bool = Tr
     boxes[:, 2:] = boxes[:, 2:].clip(boxes[:, :2] + 1, extent[2:])
     ranked = np.argsort(-detections.scores, kind="stable")
     classes = detections.class_indices.tolist()
+    is_small_object = np.zeros((image.height, image.width), dtype=bool)
     for index in ranked[::-1]:
         x1, y1, x2, y2 = boxes[index].tolist()
         # A line is drawn inwards, and would fill the box of a tiny object.
         width = max(1, min(line, min(x2 - x1, y2 - y1) // 6))
         pen.rectangle((x1, y1, x2 - 1, y2 - 1), outline=class_color(classes[index]), width=width)
+        if y2 - y1 < 3 * line_height(text_size):
+            is_small_object[y1:y2, x1:x2] = True
 
     # Each class's best box is labelled first, so that every colour is explained.
     is_best_of_class = np.zeros(len(ranked), dtype=bool)
     is_best_of_class[np.unique(detections.class_indices[ranked], return_index=True)[1]] = True
-    is_taken = np.zeros((image.height, image.width), dtype=bool)
+    is_taken = np.zeros_like(is_small_object)
     padding = text_size // 3
     for index in [*ranked[is_best_of_class], *ranked[~is_best_of_class]]:
         words = [lettering(detections.classes[classes[index]], text_size)]
         if scores:
             words.append(lettering(f"{detections.scores[index]:.2f}", text_size))
         size = sum(word.width + padding for word in words) + padding, line_height(text_size)
-        corner = _claim_place(boxes[index].tolist(), size, is_taken)
+        corner = _claim_place(boxes[index].tolist(), size, is_taken, is_small_object)
         if corner is not None:
             x, y = corner
             color = class_color(classes[index])
@@ -87,25 +90,26 @@ def draw(pixels: NDArray[np.uint8], detections: Detections, *, scores: bool = Tr
 
 
 def _claim_place(
-    box: list[int], size: tuple[int, int], is_taken: NDArray[np.bool_]
+    box: list[int], size: tuple[int, int], is_taken: NDArray[np.bool_], is_object: NDArray[np.bool_]
 ) -> tuple[int, int] | None:
-    """The top-left corner of a free place on the box's edge and inside the image, if any."""
+    """The top-left corner of the free place on the box's edge that hides the least, if any."""
     x1, y1, x2, y2 = box
     width, height = size
     image_height, image_width = is_taken.shape
     rows = [y1 - height, y2]
     if y2 - y1 >= 2 * height:  # A label goes inside only a box that it cannot hide.
         rows = [y1 - height, y1, y2, y2 - height]
-    for y in [y for y in rows if 0 <= y <= image_height - height] or [0]:
-        for x in (x1, x2 - width):
-            x = max(0, min(x, image_width - width))
-            place = is_taken[y : y + height, x : x + width]
-            if not place.any():
-                place[:] = True
-                return x, y
-    return None
+    rows = [y for y in rows if 0 <= y <= image_height - height] or [0]
+    columns = [max(0, min(x, image_width - width)) for x in (x1, x2 - width)]
+    places = {(x, y): np.s_[y : y + height, x : x + width] for y in rows for x in columns}
+    free = [corner for corner, place in places.items() if not is_taken[place].any()]
+    if not free:
+        return None
+    corner = min(free, key=lambda corner: np.count_nonzero(is_object[places[corner]]))
+    is_taken[places[corner]] = True
+    return corner
 
 
 def _ink_on(color: Color) -> Color:
     red, green, blue = color
-    return (16, 18, 24) if 0.299 * red + 0.587 * green + 0.114 * blue > 140 else (255, 255, 255)
+    return (16, 18, 24) if 0.299 * red + 0.587 * green + 0.114 * blue > 130 else (255, 255, 255)

@@ -1,0 +1,1 @@
+"""Running a detector on images, folders, videos, cameras and streams."""
