@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from multibox.models.architectures import Pyramid
-from multibox.models.backbones import create_timm
+from multibox.models.backbones import create_timm, group_by_stride
 from multibox.models.network import Network
 from multibox.models.spec import ModelSpec
 
@@ -51,6 +51,9 @@ class PyramidNetwork(Network):
             [head(each) for head, each in zip(self.offset_heads, maps, strict=True)],
             [head(each) for head, each in zip(self.class_heads, maps, strict=True)],
         )
+
+    def backbone_stages(self) -> list[list[nn.Module]]:
+        return group_by_stride(self.backbone)
 
     def class_layers(self) -> list[str]:
         return [f"class_heads.{level}" for level in range(len(self.class_heads))]

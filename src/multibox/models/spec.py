@@ -66,6 +66,8 @@ class ModelSpec(Settings):
     """The side, in image pixels, of the tiles it was trained on and is run on by default."""
     suggested_score: float | None = None
     """The threshold with the best F1 on the validation split: the default of `predict`."""
+    trained_on: tuple[str, ...] = ()
+    """Short hashes of some training images, by which `eval` tells a model's own data."""
     origin: str = ""
     """Where the starting weights came from, and their licence."""
 

@@ -117,7 +117,7 @@ class Mining(Settings):
     negative_iou: float = 0.5
     """`max_negative`: only a prior whose best IoU is below this can be a negative."""
     min_negatives: int = 16
-    """`max_negative`: a floor per image, so that an empty image teaches. 0 is the original."""
+    """A floor per image, so that one without objects still teaches. 0 is the original."""
     sample_size: int = 64
     """`hard_example`: priors taken per image."""
 
@@ -131,6 +131,7 @@ class MultiBoxLoss(Settings):
     mining: Mining = Mining()
     location: Literal["smooth_l1", "l2"] = "smooth_l1"
     location_weight: float = 1.0
+    confidence_weight: float = 1.0
     normalization: Literal["valid", "full", "batch_size", "none"] = "valid"
     """Divide by the batch's positives, by all its priors, by its images, or by nothing."""
 
@@ -145,5 +146,7 @@ class AlignedLoss(Settings):
     score_power: float = 0.5
     iou_power: float = 3.0
     """Candidates are ranked by score ** score_power × IoU ** iou_power."""
+    min_side: float = 12.0
+    """An object's candidates are the priors centred in it, once widened to this many pixels."""
     class_weight: float = 2.0
     box_weight: float = 3.0

@@ -23,7 +23,7 @@ class Multiplier(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Optimizer(Settings):
-    kind: Literal["sgd", "nesterov", "rmsprop", "adam", "adamw"] = "sgd"
+    kind: Literal["sgd", "nesterov", "rmsprop", "adam", "adamw", "muon"] = "sgd"
     rate: float = 1e-3
     momentum: float = 0.9
     """For the Adam family, the decay of the mean gradient. RMSProp has none."""
@@ -102,14 +102,19 @@ class Recipe(Settings):
     shuffle: bool = True
     frozen_stages: int = 0
     """Leading backbone stages (strides 2, 4, 8 and so on) that keep their weights."""
+    frozen_batch_norm: bool = False
+    """Use BatchNorm's stored statistics throughout. A batch of one image always does."""
     average: float = 0.0
     """The span of the moving average of the weights, as a share of the run. 0 turns it off."""
     snapshot_every: int | None = None
-    """Also keep `step-N.safetensors` this often, on the scale of `schedule.steps`."""
+    """Also keep `step-N.safetensors` after every so many steps."""
+    precision: Literal["auto", "float32"] = "auto"
+    """`auto` computes the network in bfloat16 where the CPU or GPU has units for it."""
     seed: int = 0
 
     def __post_init__(self) -> None:
         require(self.batch > 0 and self.accumulate > 0, "batch and accumulate must be positive.")
         require(self.epochs is None or self.epochs > 0, "epochs must be positive.")
         require(self.minutes is None or self.minutes > 0, "minutes must be positive.")
+        require(0 <= self.seed < 2**32, "The seed must be from 0 to 4294967295.")
         require(None in (self.epochs, self.minutes), "Give epochs or minutes, not both.")

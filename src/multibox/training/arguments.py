@@ -1,0 +1,71 @@
+"""The arguments of `train`, laid over a config file's values."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from multibox.data.source import DataSource
+from multibox.errors import ConfigError
+from multibox.models.presets import PRESETS
+from multibox.settings import require, to_plain
+from multibox.training.config import merged
+
+Data: TypeAlias = str | Path | Sequence[str | Path] | DataSource
+
+
+def gather_arguments(
+    values: dict[str, Any],
+    *,
+    data: Data | None,
+    model: str | Path | None,
+    backbone: str | None,
+    size: int | tuple[int, int] | None,
+    tile: int | None,
+    pretrained: bool | None,
+    device: str | None,
+    recipe: dict[str, Any],
+    length: dict[str, float | None],
+    others: dict[str, int | None],
+) -> dict[str, Any]:
+    """A part of a `RunConfig`, with paths that hold from any working directory."""
+    values = values | _given(pretrained=pretrained, device=device)
+    if data:
+        values["data"] = to_plain(_as_source(data))
+    if "data" not in values:
+        raise ConfigError("Give the data to train on: `multibox train DATA`.")
+    if model:
+        name = str(model)
+        name = str(Path(name).resolve()) if name not in PRESETS and Path(name).is_file() else name
+        if values.get("model", name) != name:
+            # A config's spec describes the config's model.
+            values.pop("spec", None)
+        values["model"] = name
+
+    # Tiles are seen at their own resolution unless a size is given as well.
+    size = size if size is not None else tile or None
+    spec = _given(
+        input_size=(size, size) if isinstance(size, int) else size,
+        architecture=backbone and {"backbone": backbone},
+    )
+    spec |= {} if tile is None else {"tile": tile or None}
+    require(None in length.values(), "Give --epochs or --minutes, not both.")
+    recipe = recipe | (length if _given(**length) else {}) | _given(**others)
+    return merged({"spec": {}, "recipe": {}} | values, {"spec": spec, "recipe": recipe})
+
+
+def _given(**values: object) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _as_source(data: Data) -> DataSource:
+    if not isinstance(data, DataSource):
+        data = DataSource(paths=tuple(map(str, [data] if isinstance(data, str | Path) else data)))
+    paths, validation = (tuple(map(_absolute, each)) for each in (data.paths, data.validation))
+    return DataSource(
+        paths=paths, validation=validation, names=data.names and _absolute(data.names)
+    )
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(Path(path).expanduser())  # noqa: PTH100 (keeps links as they were typed)
