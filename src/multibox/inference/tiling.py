@@ -21,7 +21,7 @@ Indices = NDArray[np.intp]
 
 MIN_TILE = 32
 OVERLAP = 0.2
-"""The least share of a tile that its neighbour also sees. Smaller objects are whole in some tile."""
+"""The least share of a tile that its neighbour also sees. What is smaller is whole in a tile."""
 _SEAM_MARGIN = 0.015
 """A box that ends within this share of a tile from a seam is taken to be cut by it."""
 _SAME_OBJECT_IOU = 0.5
