@@ -2,12 +2,14 @@
 
 import contextlib
 import io
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from multibox.data.samples import Sample
 from multibox.metrics.tables import Objects, Predictions, box_areas
 
 
@@ -83,6 +85,28 @@ def pycocotools_run(objects: Objects, predictions: Predictions, class_count: int
         ],
     }
     return pycocotools_on(truth, entries(predictions, "score", predictions.scores))
+
+
+def coco_truth(samples: Sequence[Sample], class_count: int) -> dict:
+    """The samples as a COCO file, whose file names are whole paths. Classes count from 1."""
+    boxes = [
+        {"image_id": image, "category_id": label + 1, "bbox": [x1, y1, x2 - x1, y2 - y1]}
+        for image, sample in enumerate(samples)
+        for label, (x1, y1, x2, y2) in zip(
+            sample.labels.tolist(), sample.boxes.tolist(), strict=True
+        )
+    ]
+    return {
+        "images": [
+            {"id": image, "file_name": sample.image.location.path}
+            for image, sample in enumerate(samples)
+        ],
+        "categories": [{"id": label + 1} for label in range(class_count)],
+        "annotations": [
+            box | {"id": number, "area": box["bbox"][2] * box["bbox"][3], "iscrowd": 0}
+            for number, box in enumerate(boxes, start=1)
+        ],
+    }
 
 
 def pycocotools_on(truth: dict, results: list[dict]) -> COCOeval:

@@ -1,10 +1,12 @@
 """What `multibox eval --out` writes, and where it may."""
 
 import json
+import os
 from pathlib import Path
 
 from multibox.data.dataset import Dataset
 from multibox.data.source import DataSource
+from multibox.data.tree import absolute, folder_of
 from multibox.errors import ConfigError
 from multibox.evaluation.result import Evaluation
 from multibox.inference.detector import Detector
@@ -18,15 +20,8 @@ def check_output(folder: Path, source: DataSource, dataset: Dataset) -> None:
     """Refuse, before any work, a folder in the data set or one with files that would be lost."""
     from multibox.report.page import SIGNATURE
 
-    given = [Path(path).resolve() for path in (*source.paths, *source.validation)]
-    images = {
-        Path(image.location.path).parent
-        for samples in dataset.splits.values()
-        for image in samples.images
-        if image.location.key is None
-    }
-    for part in [*given, *images]:
-        if folder.resolve().is_relative_to(part.resolve()):
+    for part in _data_folders(source, dataset):
+        if folder.resolve().is_relative_to(part):
             raise ConfigError(f"{folder} is inside the data set ({part}). Choose a folder outside.")
     if folder.exists() and not folder.is_dir():
         raise ConfigError(f"{folder} is a file. Name a folder, which gets {REPORT} and {SCORES}.")
@@ -66,3 +61,21 @@ def write_output(
     with replacing(folder / SCORES) as scratch:
         scratch.write_text(json.dumps(evaluation.to_dict(), indent=2) + "\n")
     write_report(folder / REPORT, evaluation, title=f"{model} on {data}", facts=facts)
+
+
+def _data_folders(source: DataSource, dataset: Dataset) -> list[Path]:
+    """What was named, where the images are, and the folder that holds the two side by side."""
+    given = [Path(absolute(path)).resolve() for path in (*source.paths, *source.validation)]
+    holders = {
+        folder_of(image.location.path)
+        for samples in dataset.splits.values()
+        for image in samples.images
+        if image.location.key is None
+    }
+    images = [Path(folder).resolve() for folder in sorted(holders)]
+    if len(given) > 1 or any(folder.anchor != given[0].anchor for folder in images):
+        return [*given, *images]
+    root = Path(os.path.commonpath([*given, *images]))
+    # A lone label file may as well lie in a project's folder, and home is nobody's data set.
+    is_wider = (given[0].is_file() and root == given[0].parent) or Path.home().is_relative_to(root)
+    return [*given, *images] if is_wider else [root, *given, *images]

@@ -97,7 +97,10 @@ class Evaluation(Scores):
     def scope(self) -> str:
         """What was scored, in a few words."""
         counts = f"{counted(self.images, 'image')}, {counted(self.objects, 'object')}"
-        return counts if self.split is None else f"Split {self.split}: {counts}"
+        if self.split is None:
+            return counts
+        part = "whole data set" if self.split == "all" else f"{self.split} split"
+        return f"The {part}: {counts}"
 
     def to_dict(self) -> dict[str, Any]:
         """What `multibox eval --json` prints, as plain values."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from multibox.data.dataset import Dataset, Sample, counted
+from multibox.data.tree import split_named
 from multibox.errors import DatasetError
 
 _MARKS_PER_RUN = 256
@@ -42,7 +43,8 @@ def choose_split(
         wanted == "val" and "val" not in dataset.splits
     ):
         dataset = dataset.with_validation()
-    name = wanted or next((name for name in ("val", "test") if name in dataset.splits), "all")
+    default = next((name for name in ("val", "test") if name in dataset.splits), "all")
+    name = default if wanted is None else wanted
     if name != "all" and name not in dataset.splits:
         raise DatasetError(
             f"{source} has no split named {split!r}. Choose from: "
@@ -75,9 +77,9 @@ def choose_split(
 def _canonical(split: str | None) -> str | None:
     if split is None:
         return None
-    spellings = {"valid": "val", "validation": "val", "training": "train", "testing": "test"}
     name = split.strip().casefold()
-    return spellings.get(name, name) or None
+    # `trainval` asks for two splits, so scoring either alone would mislead.
+    return name if "train" in name and "val" in name else split_named(name) or name
 
 
 def _mark(sample: Sample) -> str:
