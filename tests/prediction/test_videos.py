@@ -8,7 +8,11 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+import torch
 
+from multibox.inference.detector import load
+from multibox.models.model import Model
+from multibox.models.presets import preset_spec
 from multibox.prediction.api import predict
 from multibox.report.drawing import class_color
 from tests.prediction.scenes import read_video, scene, write_video
@@ -56,6 +60,16 @@ def test_the_rotation_tag_is_applied(rows, degrees, is_mirrored):
     copy = read_video("out/a.mp4")[2][0]
     assert copy.shape == upright.shape
     assert copy[upright > 0].mean() > 200
+
+
+def test_a_frame_gives_what_the_same_picture_gives_with_a_real_network(tmp_path):
+    torch.manual_seed(0)
+    detector = load(Model(preset_spec("nano", ["box"], size=(96, 96))), engine="torch")
+    path = write_video(tmp_path / "a.mp4", range(2), turn=(90, False))
+    for result, stored in zip(predict(detector, path, score=0), read_video(path)[2], strict=True):
+        expected = detector(np.rot90(stored).copy(), score=0)
+        assert len(expected) > 0
+        assert np.allclose(result.detections.boxes, expected.boxes, atol=0.01)
 
 
 def test_odd_sides_are_padded_in_the_copy(rows):

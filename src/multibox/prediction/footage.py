@@ -4,14 +4,15 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from av.video.reformatter import VideoReformatter
 
-from multibox.data.images import DecodedImage
+from multibox.data.images import read_image
 from multibox.errors import ImageError
 from multibox.inference.detections import Detections
-from multibox.inference.fitting import fit_image
+from multibox.inference.fitting import Pixels
 from multibox.inference.threads import map_ahead
 from multibox.prediction.live import LiveFeeds
 from multibox.prediction.recording import Recording
@@ -19,6 +20,7 @@ from multibox.prediction.results import Prediction
 from multibox.prediction.sources import Skipped, Source
 from multibox.prediction.stills import Job, detect_and_draw
 from multibox.prediction.video import Frame, Video
+from multibox.report.drawing import draw
 
 
 class Footage:
@@ -59,43 +61,33 @@ class Footage:
                 video, frame = item
                 if video not in outlets:
                     outlets[video] = VideoReformatter(), self._record(video, stack)
-                scaler, recording = outlets[video]
-                found = job.detector(self._input(frame, scaler), score=job.score, tile=job.tile)
-                yield _finish(video, frame, found, recording)
+                converter, recording = outlets[video]
+                pixels = frame.pixels(converter)
+                detections = job.detector(pixels, score=job.score, tile=job.tile)
+                yield _finish(video, recording, (frame, pixels, detections))
 
     def _recorded(self, video: Video) -> Iterator[Prediction]:
-        job, scaler = self._job, VideoReformatter()
-        waiting: deque[Frame] = deque()
+        job, converter = self._job, VideoReformatter()
+        waiting: deque[tuple[Frame, Pixels]] = deque()
 
-        def inputs() -> Iterator[DecodedImage]:
+        def images() -> Iterator[Pixels]:
             for frame in video.frames():
-                waiting.append(frame)
-                yield self._input(frame, scaler)
+                waiting.append((frame, pixels := frame.pixels(converter)))
+                yield pixels
 
-        found = job.detector.stream(inputs(), score=job.score, tile=job.tile)
-        pairs = ((waiting.popleft(), detections) for detections in found)
+        stream = job.detector.stream(images(), score=job.score, tile=job.tile)
+        found = ((*waiting.popleft(), detections) for detections in stream)
         with ExitStack() as stack:
             recording = self._record(video, stack)
-
-            def finish(pair: tuple[Frame, Detections]) -> Prediction:
-                return _finish(video, *pair, recording)
-
-            yield from map_ahead(finish, pairs, workers=1) if recording else map(finish, pairs)
+            finish = partial(_finish, video, recording)
+            yield from map_ahead(finish, found, workers=1) if recording else map(finish, found)
 
     def _photo(self, video: Video) -> Iterator[Prediction | Skipped]:
         """An address that serves one image."""
-        name = video.source.copy_name.with_suffix("")
-        source = replace(video.source, copy_name=name)
+        source = replace(video.source, copy_name=video.source.copy_name.with_suffix(""))
         for frame in islice(video.frames(), 1):
-            image = DecodedImage(frame.pixels(VideoReformatter(), frame.size), frame.size)
+            image = read_image(frame.pixels(VideoReformatter()))
             yield from detect_and_draw(self._job, [(source, image)])
-
-    def _input(self, frame: Frame, scaler: VideoReformatter) -> DecodedImage:
-        """The frame at the size that the network takes, or whole where it is to be tiled."""
-        detector, size = self._job.detector, frame.size
-        if detector.min_size(self._job.tile) is not None:
-            size = fit_image(size, detector.spec).resized
-        return DecodedImage(frame.pixels(scaler, size), frame.size)
 
     def _record(self, video: Video, stack: ExitStack) -> Recording | None:
         if self._job.copies is None:
@@ -105,9 +97,10 @@ class Footage:
 
 
 def _finish(
-    video: Video, frame: Frame, detections: Detections, recording: Recording | None
+    video: Video, recording: Recording | None, found: tuple[Frame, Pixels, Detections]
 ) -> Prediction:
+    frame, pixels, detections = found
     if recording is not None:
-        recording.add(frame, detections)
+        recording.add(frame, draw(pixels, detections))
     drawn = recording.path if recording else None
     return Prediction(video.source.name, detections, drawn, frame.number, float(frame.time))

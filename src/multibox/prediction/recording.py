@@ -6,11 +6,10 @@ from pathlib import Path
 
 import av
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from PIL import Image
 
-from multibox.inference.detections import Detections
 from multibox.prediction.live import CLOCK_TICK
 from multibox.prediction.video import Frame, Video
-from multibox.report.drawing import draw
 
 # Written in fragments, so that the file plays even if the process is killed; closing it makes it
 # an ordinary MP4.
@@ -26,15 +25,15 @@ class Recording:
         self._video = video
         self._container = av.open(str(path.absolute()), "w", "mp4", container_options=_MUXING)
         self._stream: av.VideoStream | None = None
-        self._to_rgb, self._to_yuv = VideoReformatter(), VideoReformatter()
+        self._to_yuv = VideoReformatter()
         self._tick = _tick(video)
         self._last_stamp = -1
 
-    def add(self, frame: Frame, detections: Detections) -> None:
+    def add(self, frame: Frame, image: Image.Image) -> None:
+        """Append `image`, to be shown at the time of `frame`."""
         # H.264 as players know it needs even sides; cropping beyond the edge adds a black line.
-        width, height = (side + side % 2 for side in frame.size)
+        width, height = (side + side % 2 for side in image.size)
         stream = self._stream = self._stream or self._start(width, height, frame)
-        image = draw(frame.pixels(self._to_rgb, frame.size), detections)
         if image.size != (width, height):
             image = image.crop((0, 0, width, height))
         drawn = self._to_yuv.reformat(

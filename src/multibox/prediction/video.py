@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from numbers import Rational
 from typing import NamedTuple
 
 import av
@@ -50,19 +49,16 @@ class Frame:
     time: Fraction
     """Seconds since the first frame."""
 
-    @property
-    def size(self) -> tuple[int, int]:
-        """Width and height when upright."""
-        size = self.stored.width, self.stored.height
-        return size[::-1] if self.turn.transpose else size
+    def pixels(self, converter: VideoReformatter) -> Pixels:
+        """Upright RGB, at full size.
 
-    def pixels(self, scaler: VideoReformatter, size: tuple[int, int]) -> Pixels:
-        """Upright RGB at `size`. Scaling and converting in one step skips the full-size RGB."""
-        width, height = size[::-1] if self.turn.transpose else size
-        rgb = scaler.reformat(self.stored, width, height, "rgb24", threads=1).to_ndarray()
+        FFmpeg could also scale, but that saves little and its filter is not the one that models
+        are trained with, so a frame would give other results than the same picture as a file.
+        """
+        rgb = converter.reformat(self.stored, format="rgb24", threads=1).to_ndarray()
         rgb = rgb.swapaxes(0, 1) if self.turn.transpose else rgb
         rgb = rgb[:: -1 if self.turn.flip_y else 1, :: -1 if self.turn.flip_x else 1]
-        return np.ascontiguousarray(rgb, dtype=np.uint8)
+        return np.asarray(rgb, dtype=np.uint8)
 
 
 class Video:
@@ -185,5 +181,5 @@ def _cause(error: av.FFmpegError | OSError) -> str:
     return error.strerror or type(error).__name__
 
 
-def _fraction(ratio: Rational | av.AVRational | int) -> Fraction:
+def _fraction(ratio: av.AVRational | Fraction | int) -> Fraction:
     return Fraction(ratio.numerator, ratio.denominator)
