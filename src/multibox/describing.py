@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from multibox.errors import ModelError
-from multibox.models.file import METADATA_KEY, spec_from_json
+from multibox.inference.onnx_file import is_onnx, read_export
 from multibox.models.ports.published import PUBLISHED
 from multibox.models.presets import PRESETS, preset_spec
 from multibox.models.spec import ModelSpec
-from multibox.models.summary import SUMMARY_KEY, LayerSummary, Summary, summarize, summary_from_json
+from multibox.models.summary import SUMMARY_KEY, LayerSummary, summarize, summary_from_json
 from multibox.settings import to_plain
 
 if TYPE_CHECKING:
@@ -89,11 +89,12 @@ def info(model: "str | Path | Model | Detector") -> ModelInfo:
         model: A model file, an `onnx` export, a Caffe `.prototxt`, the name of a preset (which has
             VOC's 20 classes) or of published weights, or a model or detector already loaded.
     """
-    source = getattr(model, "source", model)
-    if isinstance(source, str | Path) and Path(source).suffix.lower() == ".onnx":
-        spec, summary = _read_export(Path(source))
+    source: Any = getattr(model, "source", model)  # a detector remembers what it was loaded from
+    if is_onnx(source):
+        _, spec, metadata = read_export(source)
+        summary = summary_from_json(metadata.get(SUMMARY_KEY, ""), source=source)
     else:
-        opened: Any = _open(str(source)) if isinstance(source, str | Path) else source
+        opened = _open(str(source)) if isinstance(source, str | Path) else source
         spec, summary = opened.spec, summarize(opened)
     maps = tuple(
         FeatureMap(size=size, shapes=tuple(level.shapes))
@@ -119,25 +120,3 @@ def _open(name: str) -> "Model":
     from multibox.models.resolve import open_model
 
     return open_model(name)
-
-
-def _read_export(path: Path) -> tuple[ModelSpec, Summary]:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    if not path.is_file():
-        raise ModelError(f"{path}: there is no such model file.")
-    try:
-        stored = onnx.load_model_from_string(path.read_bytes()).metadata_props
-    except DecodeError:
-        raise ModelError(f"{path} is not a whole ONNX file. Copy or export it again.") from None
-    metadata = {entry.key: entry.value for entry in stored}
-    if not {METADATA_KEY, SUMMARY_KEY} <= metadata.keys():
-        raise ModelError(
-            f"{path} was not written by `multibox export --to onnx`, so it does not describe "
-            "itself. Give the model file that it came from."
-        )
-    return (
-        spec_from_json(metadata[METADATA_KEY], source=path),
-        summary_from_json(metadata[SUMMARY_KEY], source=path),
-    )

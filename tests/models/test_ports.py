@@ -16,6 +16,7 @@ from torch.testing import assert_close
 from torchvision.models import detection
 from torchvision.ops import box_convert
 
+from multibox.describing import info
 from multibox.errors import ModelError
 from multibox.inference.detector import load
 from multibox.models.file import load_model, save_model
@@ -306,8 +307,8 @@ def test_published_weights_are_fetched_once_and_named(coco_weights, monkeypatch)
         torch.save(coco_weights, place)
 
     monkeypatch.setattr(torch.hub, "download_url_to_file", download)
-    for _ in range(2):
-        model = load_published("ssdlite320-mobilenetv3-coco")
-        assert model.spec.classes[:2] == ("person", "bicycle")
-        assert sum(each.numel() for each in model.parameters()) == 3_440_060
+    name = "ssdlite320-mobilenetv3-coco"
+    assert load_published(name).spec.classes[:2] == ("person", "bicycle")
+    found = info(name)
+    assert (found.spec.name, found.priors, found.parameters) == (name, 3234, 3_440_060)
     assert fetched == [("ssdlite320_mobilenet_v3_large_coco-a79551df.pth", "a79551df")]

@@ -64,7 +64,7 @@ def summary_from_json(text: str, *, source: object) -> Summary:
     try:
         return from_plain(Summary, json.loads(text), source=source)
     except ValueError:
-        raise ModelError(f"{source} has a damaged list of layers. Export it again.") from None
+        raise ModelError(f"{source} has no readable list of layers. Export it again.") from None
 
 
 def _record(

@@ -52,7 +52,7 @@ def load_published(name: str) -> "Model":
 def published_classes(file_name: str, count: int) -> Sequence[str] | None:
     """The `count` classes of a checkpoint that its port publishes under this file name, if any."""
     known = dict.fromkeys(_VOC_FILES, VOC_CLASSES)
-    if file_name not in known and "_coco-" in file_name:  # spares the others torchvision's import
+    if "_coco-" in file_name:  # spares the others torchvision's import
         for weights in map(_torchvision_weights, PUBLISHED):
             known[Path(weights.url).name] = tuple(weights.meta["categories"][1:])
     classes = known.get(file_name, ())
