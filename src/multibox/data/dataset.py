@@ -42,6 +42,31 @@ class Dataset:
     held_out_from: str | None = None
     """The split that `with_validation` divided, if it had to."""
 
+    @property
+    def class_counts(self) -> dict[str, dict[str, int]]:
+        """Boxes by class, then by split."""
+        counts = {
+            name: np.bincount(split.objects["label"], minlength=len(self.classes)).tolist()
+            for name, split in self.splits.items()
+        }
+        return {
+            name: {s: n[index] for s, n in counts.items()}
+            for index, name in enumerate(self.classes)
+        }
+
+    @property
+    def split_counts(self) -> dict[str, dict[str, int]]:
+        return {
+            name: {
+                "images": len(split),
+                "boxes": len(split.objects),
+                "background": int((split.counts == 0).sum()),
+                "difficult": int(split.objects["difficult"].sum()),
+                "crowd": int(split.objects["crowd"].sum()),
+            }
+            for name, split in self.splits.items()
+        }
+
     def with_validation(self) -> "Dataset":
         """This data set with both `train` and `val`, holding out part of `train` if need be.
 

@@ -50,7 +50,7 @@ def not_utf8(path: str) -> FileFault:
 def read_lines(path: str, limit: int = MAX_SET_BYTES) -> Iterator[tuple[int, str]]:
     """Each line that is neither blank nor a comment, stripped, with its number."""
     for number, line in enumerate(read_text(path, limit).splitlines(), start=1):
-        if (line := line.strip()) and not line.startswith("#"):
+        if (line := line.strip()) and not line.startswith("# "):
             yield number, line
 
 

@@ -1,5 +1,6 @@
 """Which file a label means, when it may name a path on another computer, or only a stem."""
 
+import operator
 import os
 import posixpath
 import re
@@ -7,6 +8,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from multibox.data.images import IMAGE_SUFFIXES
@@ -148,19 +150,23 @@ class _Fit(NamedTuple):
 @lru_cache(maxsize=1 << 16)
 def _fit(labels: str, named: str, folder: str) -> _Fit:
     label_parts, parts = labels.split("/"), folder.split("/")
-    nearness = len(os.path.commonprefix([label_parts, parts]))
+    nearness = _shared_start(label_parts, parts)
     label_rest, rest = "/".join(label_parts[nearness:]), "/".join(parts[nearness:])
     trailing = [path.casefold().split("/")[::-1] for path in (named, folder)]
     splits = split_named(label_rest), split_named(rest)
     words = [set(re.findall(r"[^\W_]+", text.casefold())) for text in (label_rest, rest)]
     return _Fit(
         not_mask=not MASKS.search(parts[-1]) or is_within(labels, folder),
-        named_folders=len(os.path.commonprefix(trailing)),
+        named_folders=_shared_start(*trailing),
         split=0 if None in splits else 1 if splits[0] == splits[1] else -1,
         nearness=nearness,
         shared_words=len(words[0] & words[1]),
         holds_pictures=bool(_PICTURES.search(rest)),
     )
+
+
+def _shared_start(first: list[str], second: list[str]) -> int:
+    return len(list(takewhile(bool, map(operator.eq, first, second))))
 
 
 def image_key(path: str) -> str:

@@ -82,7 +82,7 @@ def _frames(
     owner: NDArray[np.intp],
     boxes: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Per image: the size that its boxes are measured in, and the EXIF turn that they still need."""
+    """Per image: the size its boxes are measured in, and the EXIF turn that they still need."""
     frames = np.array([scan.size for scan in scans], float).reshape(-1, 2)
     orientations = np.ones(len(entries), int)
     misstated, resized = {}, []

@@ -2,16 +2,20 @@
 
 import os
 import posixpath
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
 
 from multibox.data.assemble import assemble
 from multibox.data.dataset import Dataset, counted
 from multibox.data.draft import Copy, Draft, Request
 from multibox.data.finder import MASKS, Finder, image_key
 from multibox.data.formats import coco, cvat, lmdb, table, voc, yolo
+from multibox.data.formats.yolo_layout import is_config
 from multibox.data.names import read_names
-from multibox.data.tree import Tree, by_folder, folder_of, name_of
-from multibox.errors import DatasetError
+from multibox.data.tree import Tree, absolute, by_folder, folder_of, name_of
+from multibox.errors import ConfigError, DatasetError
 from multibox.settings import Settings, require
 
 _FORMATS = (voc, coco, yolo, cvat, table, lmdb)
@@ -59,9 +63,35 @@ class DataSource(Settings):
         return copy.format
 
 
+Data: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | DataSource
+
+
 def open_dataset(*paths: str | os.PathLike[str]) -> Dataset:
     """Read one data set, or several joined by class name."""
-    return DataSource(tuple(map(os.fspath, paths))).open()
+    return as_source(paths).open()
+
+
+def as_source(data: Data) -> DataSource:
+    if isinstance(data, DataSource):
+        return data
+    return DataSource(
+        tuple(map(os.fspath, [data] if isinstance(data, str | os.PathLike) else data))
+    )
+
+
+def require_outside(folder: Path, source: DataSource, dataset: Dataset) -> None:
+    """Refuse an output folder that is part of the data set, or is a file."""
+    images = {
+        folder_of(image.location.path)
+        for split in dataset.splits.values()
+        for image in split.images
+    }
+    target = folder.resolve()
+    for part in (*source.paths, *source.validation, *sorted(images)):
+        if target.is_relative_to(Path(absolute(part)).resolve()):
+            raise ConfigError(f"{folder} is inside the data set ({part}). Choose a folder outside.")
+    if folder.exists() and not folder.is_dir():
+        raise ConfigError(f"{folder} is a file. Name a folder.")
 
 
 def _choose_copy(tree: Tree, draft: Draft) -> Copy:
@@ -79,20 +109,26 @@ def _choose_copy(tree: Tree, draft: Draft) -> Copy:
 
     chosen = min(copies, key=shortfall) if len(copies) > 1 else copies[0]
     for copy in copies:
-        if copy is not chosen:
+        for place in _places(copy, tree) if copy is not chosen else ():
             draft.report(
-                _place(copy),
+                place,
                 "second copy of labels",
                 f"These {copy.format} labels are not used; the {chosen.format} labels in "
-                f"{_place(chosen)} are. To use these instead, give this path as the data.",
+                f"{_places(chosen, tree)[0]} are. To use these, give this path as the data.",
             )
     return chosen
 
 
-def _place(copy: Copy) -> str:
-    if len(copy.files) == 1 and not copy.file_per_image:
-        return copy.files[0]
-    return posixpath.commonpath(list(by_folder(copy.files)))
+def _places(copy: Copy, tree: Tree) -> list[str]:
+    """The paths by which a user can choose this copy."""
+    folders = list(by_folder(copy.files))
+    common = posixpath.commonpath(folders)
+    if common != tree.root and (copy.file_per_image or len(copy.files) > 1):
+        return [common]
+    if not copy.file_per_image:
+        return list(copy.files)
+    configs = [*filter(is_config, tree.files)] if copy.format == "yolo" else []
+    return configs[:1] or folders
 
 
 def _report_unlabelled(request: Request, start: int) -> None:
@@ -110,5 +146,5 @@ def _report_unlabelled(request: Request, start: int) -> None:
                 paths[0] if len(paths) == 1 else folder,
                 "unlabelled images",
                 f"Left out for want of labels: {counted(len(paths), 'image')}, such as "
-                f"{name_of(paths[0])}. To train on one as background, label it as having no objects.",
+                f"{name_of(paths[0])}. To use one as background, label it as having no objects.",
             )

@@ -50,7 +50,7 @@ class Tree:
         return [f for f in ([self.file] if self.file else self.files) if suffix_of(f) in suffixes]
 
     def split_of(self, path: str) -> str | None:
-        """The split that the deepest telling part of `path` names. Parts above the root are mute."""
+        """The split named by the deepest part of `path`, below the root, that names one."""
         root, last = posixpath.split(self.root)
         for part in reversed(path.removeprefix(self.root).split("/") if self.holds(path) else ()):
             if split := split_named(part):

@@ -1,1 +1,1 @@
-"""One module per annotation format. Each can `find` its files, and most can `write` them."""
+"""One module per annotation format. Each can `find` its files in a tree, and read them."""

@@ -17,7 +17,10 @@ from multibox.data.draft import ROW, Copy, Draft, Entry, Request
 from multibox.data.files import FileFault, not_utf8, peek, read_bytes, to_flag, to_name
 from multibox.data.tree import Tree, folder_of, name_of, split_named
 
-_OTHER_TASKS = re.compile(r"captions|keypoints|stuff|panoptic|image_info|densepose")
+_OTHER_TASKS = re.compile(
+    r"(captions|person_keypoints|stuff|panoptic|image_info|densepose)_.*"
+    r"|(coco_)?(dets|detections|predictions|results)\.json"
+)
 _NO_BOX = (math.nan,) * 4
 
 _Id = int | str
@@ -65,14 +68,14 @@ def find(tree: Tree) -> Copy | None:
     candidates = tree.labels(".json")
     keys = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
     files = [path for path in candidates if tree.file or keys.search(peek(path, 1 << 16))]
-    files = [path for path in files if not _OTHER_TASKS.search(name_of(path))] or files
+    files = [path for path in files if not _OTHER_TASKS.fullmatch(name_of(path))] or files
     # What looks like a split's file, but is not even the start of one, must not pass unnoticed.
     folders, names = set(map(folder_of, files)), set(map(name_of, files))
     strays = [
         path
         for path in sorted(set(candidates) - set(files))
         if name_of(path) in names or (folder_of(path) in folders and split_named(name_of(path)))
-        if not _OTHER_TASKS.search(name_of(path))
+        if not _OTHER_TASKS.fullmatch(name_of(path))
     ]
     return Copy("coco", files, partial(_read, files, strays)) if files else None
 

@@ -171,11 +171,15 @@ def _read_lists(lists: tuple[str, ...], draft: Draft) -> _Listed:
         for p in lists
     }
     for path in sorted(lists, key=is_broad.__getitem__):
-        if len(lists) > 1 and re.match(rb"\s*\S+\s+(-1|0|1)\s*\n", peek(path) + b"\n"):
-            continue  # One class's list, such as `dog_train.txt`, which flags every image.
+        # One class's list, such as `dog_train.txt`, has a flag after every image.
+        flagged = "_" in name_of(path) and re.match(rb"\s*\S+\s+(-1|0|1)\s*\n", peek(path) + b"\n")
+        if flagged and len(lists) > 1:
+            continue
         split = split_named(name_of(path)) or "train"
         for _, line in read_lines(path):
-            name = re.sub(r"(?i)\s+(-1|\S+\.xml)$", "", line).replace("\\", "/")
+            # Caffe's lists follow each image with its XML file.
+            name = line.split()[0] if flagged else re.sub(r"(?i)\s+\S+\.xml$", "", line)
+            name = name.replace("\\", "/").removesuffix(".xml")
             splits = listed.setdefault(image_key(name), (name, path, set()))[2]
             if not (splits and is_broad[path]):
                 splits.add(split)

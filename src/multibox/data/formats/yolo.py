@@ -22,21 +22,19 @@ def find(tree: Tree) -> Copy | None:
     whole = given and (is_config(given) or is_names_file(given) or is_image_list(given))
     if given and not whole and suffix_of(given) != ".txt":
         return None
-    texts = label_files(tree.files if whole else tree.labels(".txt"))
+    texts = label_files(tree.files if whole else tree.labels(".txt"), tree)
     has_config = any(map(is_config, tree.labels(".yaml", ".yml", ".data")))
     if not texts and not has_config:
         return None
     return Copy("yolo", texts or [tree.given], partial(_read, texts), file_per_image=True)
 
 
-def label_files(paths: list[str]) -> list[str]:
+def label_files(paths: list[str], tree: Tree) -> list[str]:
     """The text files of each folder that holds rows of boxes, or is meant to."""
-    texts = [
-        path
-        for path in paths
-        if suffix_of(path) == ".txt" and not is_names_file(path)
-        if not _NOT_LABELS.fullmatch(name_of(path))
-    ]
+    texts = [path for path in paths if suffix_of(path) == ".txt"]
+    others = {path for path in texts if is_names_file(path) or _NOT_LABELS.fullmatch(name_of(path))}
+    pictured = set(map(image_key, tree.images)) if others else set()
+    texts = [path for path in texts if path not in others or image_key(stem_of(path)) in pictured]
     folders = by_folder(texts)
     sure = {
         folder for folder, files in folders.items() if any(_ROW.search(peek(f, 512)) for f in files)
@@ -54,7 +52,7 @@ def _read(files: list[str], request: Request) -> None:
     tree, finder, draft, _ = request
     layout = read_layout(request, folder_of(files[0]) if files else tree.root)
     draft.declare(layout.names.values())
-    files = list(dict.fromkeys(files + label_files(layout.files_elsewhere)))
+    files = list(dict.fromkeys(files + label_files(layout.files_elsewhere, tree)))
     finder.include(layout.files_elsewhere)
     found = finder.find([Wanted(path, stem_of(path), by_stem=True) for path in files])
     unlisted = []
@@ -115,7 +113,7 @@ def _read_file(entry: Entry, layout: Layout, draft: Draft) -> bool:
 
 def _cells(line: str) -> list[str]:
     """A comma is a decimal mark where something else parts the values."""
-    line = line.partition(" #")[0].replace('"', "").replace(";", " ")
+    line = f" {line}".partition(" #")[0].replace('"', "").replace(";", " ")
     cells = line.split()
     if len(cells) < 5 or cells[0].endswith(","):
         return line.replace(",", " ").split()
