@@ -17,7 +17,13 @@ from multibox.caffe.solver import (
     read_validation,
 )
 from multibox.caffe.translate import translate, with_names
-from multibox.caffe.weights import class_heads, fill_weights, load_weights, to_blobs
+from multibox.caffe.weights import (
+    class_heads,
+    fill_weights,
+    load_weights,
+    tensors_by_layer,
+    to_blobs,
+)
 from multibox.console import warn
 from multibox.data.names import read_numbered_names
 from multibox.data.source import DataSource
@@ -182,7 +188,7 @@ def _starting_model(
         absent = load_weights(
             model, weights, train, optional=class_heads(model) if own_classes else ()
         )
-        if len(absent) == len(to_blobs(model)):
+        if len(absent) == len(tensors_by_layer(model)):
             raise ModelError(
                 f"{weights.path} holds no layer of {train.block.path}: layers are matched by name. "
                 "Give weights that were made for this network or for its backbone."
@@ -214,7 +220,8 @@ def _check_same_detector(trained: ModelSpec, tested: ModelSpec, test: Net) -> No
     assert test.transform is not None
     test.transform.refuse("mirror", "crop_size", "crop_h", "crop_w", "noise_param")
     test.transform.refuse("distort_param", "expand_param")
-    test.source.block.annotated_data_param.refuse("batch_sampler")
+    for each in test.source.block.annotated_data_param.batch_sampler:
+        each.sampler.refuse("min_scale", "max_scale")
     for field, words in {
         "input_size": "input size",
         "preprocessing": "mean, scale or resize mode",

@@ -64,10 +64,9 @@ def class_heads(model: Model) -> list[str]:
 
 
 def background_label(model: Model) -> int:
-    """Where Caffe is to keep background: in its old place, while the classes are the old ones."""
+    """Where Caffe is to keep background: in its old place, unless too few classes are left."""
     label = graph_network(model).graph.background_label
-    others = tuple(each for each in range(model.spec.columns) if each != label)
-    return label if model.spec.class_ids == others else 0
+    return label if 0 <= label < model.spec.columns else 0
 
 
 def to_blobs(model: Model) -> dict[str, list[np.ndarray]]:

@@ -15,6 +15,11 @@ from multibox.models.spec import ModelSpec
 from multibox.proto.schema import LabelMap, NetParameter
 from multibox.storage import replacing
 
+# For a factor that all channels share, Caffe expects an empty shape and OpenCV cannot read one.
+# Both take the old four-sided form.
+_SHARING = ("Normalize", "PReLU")
+_LONE_NUMBER: dict[str, Any] = {"num": 1, "channels": 1, "height": 1, "width": 1}
+
 
 def write_caffe(model: Model, out: str | Path) -> list[Path]:
     """Write `NAME.prototxt`, `NAME.caffemodel` and `NAME.labelmap.prototxt`, and return them.
@@ -43,13 +48,13 @@ def write_caffe(model: Model, out: str | Path) -> list[Path]:
         if layer.name in blobs:
             kept = saved.layer.add(name=layer.name, type=layer.type)
             kept.bottom[:], kept.top[:] = layer.bottom, layer.top
-            # Caffe gives a factor that all channels share an empty shape, and checks for it.
-            shared = layer.prelu_param.channel_shared or (
-                layer.type == "Normalize" and layer.norm_param.channel_shared
-            )
             for blob in blobs[layer.name]:
-                shape = {"dim": () if shared else blob.shape}
-                kept.blobs.add(shape=shape, data=blob.ravel().tolist())
+                shape = (
+                    _LONE_NUMBER
+                    if blob.shape == (1,) and layer.type in _SHARING
+                    else {"shape": {"dim": blob.shape}}
+                )
+                kept.blobs.add(data=blob.ravel().tolist(), **shape)
 
     contents = (
         (_input_comment(spec) + text_format.MessageToString(deploy)).encode(),

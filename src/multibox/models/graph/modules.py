@@ -91,13 +91,16 @@ class Scale(nn.Module):
 class Normalize(Scale):
     def __init__(self, layer: layers.Normalize, channels: int) -> None:
         super().__init__(1 if layer.shared_factor else channels, bias=False)
-        self.axes = (1, 2, 3) if layer.whole_map else (1,)
-        self.epsilon = layer.epsilon
+        self.layer = layer
 
     def forward(self, maps: Tensor) -> Tensor:
         # Squares of raw-pixel activations overflow float16, hence the cast.
-        squares = maps.float().pow(2).sum(self.axes, keepdim=True)
-        return super().forward(maps / (squares + self.epsilon).sqrt())
+        squares = maps.float().pow(2).sum(1, keepdim=True)
+        if self.layer.whole_map:
+            # One sum over three axes would be fused by OpenCV 4 into a norm per cell.
+            squares = squares.mean((2, 3), keepdim=True) * (maps.shape[2] * maps.shape[3])
+        # A floor and not a sum: the ONNX optimiser takes adding 1e-10 for adding 0, and drops it.
+        return super().forward(maps / squares.clamp(min=self.layer.epsilon).sqrt())
 
 
 class Pooling(nn.Module):
