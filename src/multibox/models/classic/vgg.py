@@ -53,7 +53,8 @@ class L2Norm(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         features = features.float()  # the squares overflow float16
-        length = ((features * features).sum(dim=1, keepdim=True) + 1e-10).sqrt()
+        # Caffe adds 1e-10. Here it is a floor, since ONNX's optimiser drops so small an addition.
+        length = (features * features).sum(dim=1, keepdim=True).clamp(min=1e-10).sqrt()
         return features / length * self.weight.view(1, -1, 1, 1)
 
 
