@@ -10,7 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from multibox.describing import info
-from multibox.export.api import export
+from multibox.exporting.api import export
 from multibox.inference.detector import load
 from multibox.models.file import save_model
 from multibox.models.model import Model

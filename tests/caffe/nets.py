@@ -5,7 +5,7 @@ import numpy as np
 import torch
 
 from multibox.caffe.importer import read_prototxt
-from multibox.export.caffe import write_caffe
+from multibox.exporting.caffe import write_caffe
 
 
 def layer(name, kind, bottoms, settings="", tops=None):
@@ -107,7 +107,8 @@ EVERY_LAYER = (
     )
     + layer("whole", "Normalize", "elu", "norm_param { across_spatial: true channel_shared: true }")
     + pool("global", "elu", "pool: AVE global_pooling: true")
-    + heads("cell", "whole", "global")
+    + pool("peak", "elu", "pool: MAX global_pooling: true")
+    + heads("cell", "whole", "global", "peak")
     + output()
 )
 

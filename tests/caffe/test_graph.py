@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 import torch
 from hypothesis import given
@@ -16,7 +17,8 @@ from hypothesis import strategies as st
 
 from multibox.caffe.importer import import_caffe
 from multibox.errors import ModelError
-from multibox.export.caffe import write_caffe
+from multibox.exporting.caffe import write_caffe
+from multibox.inference.conversion import convert
 from multibox.models.file import load_model, save_model, spec_from_json, spec_to_json
 from multibox.models.finetune import with_classes
 from multibox.models.graph import layers, modules
@@ -62,12 +64,7 @@ def test_model_file_and_caffe_files_both_keep_the_model(model, tmp_path):
 @pytest.fixture(scope="module")
 def onnx_file(files, tmp_path_factory):
     path = tmp_path_factory.mktemp("onnx") / "every.onnx"
-    batch = ({0: torch.export.Dim("batch")},)
-    network = import_caffe(files).network
-    program = torch.onnx.export(
-        network, (BLOB,), dynamic_shapes=batch, opset_version=18, output_names=["offsets", "logits"]
-    )
-    program.save(path)
+    path.write_bytes(convert(import_caffe(files)).network.SerializeToString())
     return str(path)
 
 
@@ -81,22 +78,17 @@ def test_onnx_runtime_openvino_and_opencv_4_agree(model, onnx_file):
     net = cv2.dnn.readNetFromONNX(onnx_file)
     net.setInput(blob[:1].numpy())
     for outputs in (
-        session.run(None, {"images": blob.numpy()}),
+        session.run(None, {"input_0": blob.numpy()}),
         compiled(blob.numpy()).to_tuple(),
-        net.forward(["offsets", "logits"]),
+        net.forward([each.name for each in session.get_outputs()]),
     ):
         for ours, theirs in zip(run(model, blob), outputs, strict=True):
             nets.assert_close(ours[: len(theirs)], theirs)
 
 
-def test_normalize_keeps_its_guard_against_empty_cells_in_onnx():
-    import onnxruntime
-
-    module = modules.Normalize(layers.Normalize(name="", inputs=(0,)), 2).eval()
-    zeros = torch.zeros(1, 2, 1, 1)
-    exported = torch.onnx.export(module, (zeros,)).model_proto.SerializeToString()
-    (result,) = onnxruntime.InferenceSession(exported).run(None, {"maps": zeros.numpy()})
-    assert result.ravel().tolist() == [0, 0]
+def test_normalize_leaves_an_empty_cell_at_zero():
+    module = modules.Normalize(layers.Normalize(name="", inputs=(0,)), 2)
+    assert module(torch.zeros(1, 2, 1, 1)).ravel().tolist() == [0, 0]
 
 
 def test_opencv_5_agrees(model, onnx_file, tmp_path):
@@ -107,12 +99,11 @@ def test_opencv_5_agrees(model, onnx_file, tmp_path):
     script = (
         "import sys, cv2, numpy; assert cv2.__version__[0] == '5';"
         "net = cv2.dnn.readNetFromONNX(sys.argv[1]); net.setInput(numpy.load('blob.npy'));"
-        "numpy.save('logits.npy', net.forward('logits'))"
+        "numpy.save('logits.npy', net.forward(sys.argv[2]))"
     )
     environment = {**os.environ, "PYTHONPATH": folder}
-    subprocess.run(
-        [sys.executable, "-c", script, onnx_file], cwd=tmp_path, env=environment, check=True
-    )
+    command = [sys.executable, "-c", script, onnx_file, onnx.load(onnx_file).graph.output[1].name]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
     nets.assert_close(run(model, BLOB[:1])[1], np.load(tmp_path / "logits.npy"))
 
 

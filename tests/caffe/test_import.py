@@ -8,7 +8,7 @@ import torch
 
 from multibox.caffe.importer import import_caffe, read_prototxt
 from multibox.errors import ExportError, ModelError, MultiboxError
-from multibox.export.caffe import write_caffe
+from multibox.exporting.caffe import write_caffe
 from multibox.inference.detector import load
 from multibox.models.file import read_spec
 from multibox.models.finetune import with_classes

@@ -7,7 +7,7 @@ import torch
 
 from multibox.caffe.importer import import_caffe, read_prototxt
 from multibox.errors import ModelError
-from multibox.export.caffe import write_caffe
+from multibox.exporting.caffe import write_caffe
 from multibox.inference.detector import load
 from multibox.models.model import Model
 from multibox.models.presets import preset_spec

@@ -36,6 +36,7 @@ class Converted:
     color_matrix: Floats
     color_bias: Floats
     """`Model.normalize` is `color_matrix [c, 3] @ rgb + color_bias [c]`."""
+    precision: str = "float32"
 
     @property
     def prior_count(self) -> int:

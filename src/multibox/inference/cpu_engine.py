@@ -22,7 +22,7 @@ _NOTHING = Found(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros
 class CpuEngine(Engine):
     def __init__(self, spec: ModelSpec, detect: Detect, *, name: str, precision: str) -> None:
         self.spec, self.name, self.precision = spec, name, precision
-        self._detect = detect
+        self.detect = detect
         # One more than the cores, since each worker spends part of its time waiting for the GIL.
         self.workers = usable_cores() + 1
 
@@ -30,7 +30,7 @@ class CpuEngine(Engine):
         self, images: Sequence[Pixels], fits: Sequence[Fit], threshold: float, *, busy: bool
     ) -> list[Found]:
         return [
-            self._detect(network_input(image, fit, self.spec), threshold, busy)
+            self.detect(network_input(image, fit, self.spec), threshold, busy)
             for image, fit in zip(images, fits, strict=True)
         ]
 

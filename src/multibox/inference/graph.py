@@ -123,8 +123,14 @@ def add_detections(
         values, indices = graph.ops("TopK", 2, scores, count, axis=2, sorted=0)
         scores = op("ScatterElements", op("Mul", scores, 0.0), indices, values, axis=2)
 
+    rivals = boxes
+    if spec.coding.kind != "center_size":
+        # Corner offsets can turn a box inside out. It then overlaps nothing, but ONNX would flip it.
+        low, high = graph.ops("Split", 2, boxes, axis=2)
+        rivals = op("Concat", low, op("Max", low, high), axis=2)
+
     # Rows of (image, class, prior), then enough that belong to no image to fill any output.
-    kept = op("NonMaxSuppression", boxes, scores, [limit], [float(rules.iou_threshold)], threshold)
+    kept = op("NonMaxSuppression", rivals, scores, [limit], [float(rules.iou_threshold)], threshold)
     kept = op("Concat", kept, np.tile([-1, 0, 0], (limit, 1)), axis=0)
     images = op("Range", 0, op("Gather", op("Shape", scores), 0), 1)
     belongs = op("Equal", op("Unsqueeze", images, [1]), op("Gather", kept, 0, axis=1))

@@ -1,0 +1,49 @@
+"""`--to caffe`: how the files that `exporting.caffe` writes are checked and used."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from multibox.caffe.importer import import_caffe
+from multibox.exporting.caffe import write_caffe
+from multibox.exporting.opencv import find_opencv, net_usage, run_net
+from multibox.exporting.target import Runner, Target
+from multibox.inference.conversion import Converted
+from multibox.inference.fitting import Fit
+from multibox.inference.torch_engine import TorchEngine
+
+
+def _files(out: Path) -> list[Path]:
+    return [out.with_suffix(end) for end in (".prototxt", ".caffemodel", ".labelmap.prototxt")]
+
+
+def _open(converted: Converted, out: Path) -> Runner:
+    network, weights, _ = _files(out)
+    cv2, spec = find_opencv(), converted.spec
+    if cv2 and hasattr(cv2.dnn, "readNetFromCaffe") and _opencv_is_faithful(converted):
+        contents = (np.fromfile(path, np.uint8) for path in (network, weights))
+        return run_net(cv2, cv2.dnn.readNetFromCaffe(*contents), converted)
+    model = import_caffe([network, weights])
+    engine, fit = TorchEngine(model, model.mean.device), Fit(*[spec.input_size] * 3)
+    threshold = model.spec.suppression.score_threshold
+    return Runner(
+        "multibox's own Caffe reader (no OpenCV here reads this network as Caffe does)",
+        lambda pixels: engine.run([pixels], [fit], threshold, busy=False)[0],
+    )
+
+
+def _opencv_is_faithful(converted: Converted) -> bool:
+    """OpenCV 4 lacks CORNER_SIZE coding."""
+    return converted.spec.coding.kind != "corner_size"
+
+
+def _usage(converted: Converted, out: Path) -> str:
+    network, weights, _ = map(str, _files(out))
+    reader = f"cv2.dnn.readNetFromCaffe({network!r}, {weights!r})  # Up to OpenCV 4."
+    return net_usage(reader, converted.spec)
+
+
+TARGET = Target(
+    ".prototxt", _files, lambda converted, out: write_caffe(converted.model, out), _open, _usage
+)

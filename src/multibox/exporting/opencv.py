@@ -1,0 +1,123 @@
+"""`--to opencv`: an ONNX file that `cv2.dnn` runs as it ran Caffe's SSDs, on OpenCV 4 and 5."""
+
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from multibox.caffe.weights import background_label
+from multibox.errors import ExportError
+from multibox.exporting.detection_output import add_layer_inputs, layer_settings, prior_table
+from multibox.exporting.target import Runner, Target, from_rows, names_by_label, write_labels
+from multibox.inference.builder import GraphBuilder
+from multibox.inference.conversion import Converted
+from multibox.inference.engine import Found
+from multibox.inference.fitting import Pixels
+from multibox.inference.graph import add_color_map
+from multibox.inference.onnx_file import TARGET_KEY
+from multibox.models.file import METADATA_KEY, spec_to_json
+from multibox.models.spec import ModelSpec
+
+
+def _files(out: Path) -> list[Path]:
+    return [out, out.with_suffix(".labels.txt")]
+
+
+def _write(converted: Converted, out: Path) -> None:
+    graph, spec, (width, height) = GraphBuilder(), converted.spec, converted.spec.input_size
+    if _keeps_own_blob(spec):
+        blob = graph.input("data", np.float32, [1, len(converted.color_bias), height, width])
+    else:
+        bgr = graph.input("data", np.float32, [1, 3, height, width])
+        blob = add_color_map(graph, bgr, converted.color_matrix[:, ::-1], converted.color_bias)
+    background = _background(converted)
+    offsets, logits = graph.inline(converted.network, blob)
+    rows = graph.op(
+        "DetectionOutput",
+        *add_layer_inputs(graph, converted, offsets, logits, background),
+        prior_table(converted),
+        **layer_settings(converted, background),
+        num_classes=len(spec.classes) + (background >= 0),
+        clip=spec.suppression.clip_first,
+    )
+    graph.output("detection_out", rows, np.float32, [1, 1, "N", 7])
+    out.write_bytes(graph.finish({TARGET_KEY: "opencv", METADATA_KEY: spec_to_json(spec)}))
+    write_labels(_files(out)[1], names_by_label(spec, background))
+
+
+def _open(converted: Converted, out: Path) -> Runner:
+    if (cv2 := find_opencv()) is None:
+        raise ExportError(
+            "An export is run in its target before it is kept, and OpenCV is not installed. "
+            "Run `pip install opencv-python-headless`, and export again."
+        )
+    return run_net(cv2, cv2.dnn.readNetFromONNX(np.fromfile(out, np.uint8)), converted)
+
+
+def _usage(converted: Converted, out: Path) -> str:
+    return net_usage(f"cv2.dnn.readNetFromONNX({str(out)!r})", converted.spec)
+
+
+def find_opencv() -> ModuleType | None:
+    try:
+        import cv2
+    except ImportError:
+        return None
+    return cv2
+
+
+def run_net(cv2: ModuleType, net: Any, converted: Converted) -> Runner:
+    """Drive a `cv2.dnn.Net` as `net_usage` says to."""
+    spec, background = converted.spec, _background(converted)
+
+    def detect(pixels: Pixels) -> Found:
+        image = np.ascontiguousarray(pixels[..., ::-1], np.float32)
+        if _is_grey(spec):
+            image = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+        net.setInput(cv2.dnn.blobFromImage(image, *_blob_arguments(spec)))
+        rows = net.forward().reshape(-1, 7)
+        return from_rows(rows[np.argsort(-rows[:, 2], kind="stable")], background)
+
+    return Runner(f"OpenCV {cv2.__version__}", detect)
+
+
+def net_usage(reader: str, spec: ModelSpec) -> str:
+    mode = ", cv2.IMREAD_GRAYSCALE" if _is_grey(spec) else ""
+    return f"""\
+import cv2
+
+net = {reader}
+image = cv2.imread("photo.jpg"{mode})
+net.setInput(cv2.dnn.blobFromImage(image, {", ".join(map(repr, _blob_arguments(spec)))}))
+for _, label, score, x1, y1, x2, y2 in net.forward()[0, 0]:  # Boxes are from 0 to 1.
+    if score > {spec.suggested_score or 0.5:.3g}:
+        print(int(label), score, x1, y1, x2, y2)
+"""
+
+
+def _keeps_own_blob(spec: ModelSpec) -> bool:
+    """A Caffe model's users already have a `blobFromImage` call. All others take plain BGR."""
+    return spec.architecture.kind == "graph" and len(set(spec.preprocessing.scale)) == 1
+
+
+def _is_grey(spec: ModelSpec) -> bool:
+    return _keeps_own_blob(spec) and spec.preprocessing.channels == "grey"
+
+
+def _blob_arguments(spec: ModelSpec) -> tuple:
+    given = spec.preprocessing
+    if not _keeps_own_blob(spec):
+        return 1.0, spec.input_size
+    swap = (True,) if given.channels == "rgb" else ()
+    return given.scale[0], spec.input_size, given.mean, *swap
+
+
+def _background(converted: Converted) -> int:
+    """Labels count from 1, but a Caffe model keeps the numbers that it had."""
+    if converted.spec.architecture.kind != "graph":
+        return 0
+    return background_label(converted.model) if converted.spec.has_background else -1
+
+
+TARGET = Target(".onnx", _files, _write, _open, _usage)
