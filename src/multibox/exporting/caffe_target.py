@@ -1,6 +1,5 @@
 """`--to caffe`: how the files that `exporting.caffe` writes are checked and used."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np

@@ -9,7 +9,7 @@ import torch
 from multibox.exporting.target import Runner, Target, names_by_label, write_labels
 from multibox.inference import runtimes
 from multibox.inference.builder import GraphBuilder
-from multibox.inference.conversion import Converted, fold_constants
+from multibox.inference.conversion import Converted
 from multibox.inference.engine import Found
 from multibox.inference.fitting import Pixels
 from multibox.inference.graph import add_boxes, add_color_map, add_scores

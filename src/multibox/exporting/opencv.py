@@ -5,10 +5,12 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import onnx
+from onnx import helper, numpy_helper
 
 from multibox.caffe.weights import background_label
 from multibox.errors import ExportError
-from multibox.exporting.detection_output import add_layer_inputs, layer_settings, prior_table
+from multibox.exporting.detection_output import add_layer_inputs, layer_settings, neutral_priors
 from multibox.exporting.target import Runner, Target, from_rows, names_by_label, write_labels
 from multibox.inference.builder import GraphBuilder
 from multibox.inference.conversion import Converted
@@ -32,18 +34,48 @@ def _write(converted: Converted, out: Path) -> None:
         bgr = graph.input("data", np.float32, [1, 3, height, width])
         blob = add_color_map(graph, bgr, converted.color_matrix[:, ::-1], converted.color_bias)
     background = _background(converted)
-    offsets, logits = graph.inline(converted.network, blob)
+    offsets, logits = graph.inline(_avoid_opencv_faults(converted.network), blob)
     rows = graph.op(
         "DetectionOutput",
         *add_layer_inputs(graph, converted, offsets, logits, background),
-        prior_table(converted),
+        neutral_priors(converted),
         **layer_settings(converted, background),
         num_classes=len(spec.classes) + (background >= 0),
-        clip=spec.suppression.clip_first,
+        code_type="CORNER",
     )
     graph.output("detection_out", rows, np.float32, [1, 1, "N", 7])
     out.write_bytes(graph.finish({TARGET_KEY: "opencv", METADATA_KEY: spec_to_json(spec)}))
     write_labels(_files(out)[1], names_by_label(spec, background))
+
+
+def _avoid_opencv_faults(network: onnx.ModelProto) -> onnx.ModelProto:
+    """The same network, without two patterns that OpenCV computes wrongly."""
+    graph = onnx.shape_inference.infer_shapes(network).graph
+    sizes = {
+        each.name: [axis.dim_value for axis in each.type.tensor_type.shape.dim[2:]]
+        for each in graph.value_info
+    }
+    kernels = {each.name: each for each in graph.initializer}
+    gates = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "HardSigmoid"}
+    nodes = []
+    for node in graph.node:
+        # It takes any product with a HardSigmoid for a HardSwish, squeeze-excitation's too.
+        for place, name in enumerate(node.input):
+            if node.op_type == "Mul" and name in gates and gates[name] not in node.input:
+                node.input[place] = f"{node.output[0]}/gate"
+                nodes.append(helper.make_node("Relu", [name], [node.input[place]]))
+        # A padded 3×3 depthwise kernel reads beyond a 1×1 map. Only its centre meets data there.
+        if node.op_type == "Conv" and sizes.get(node.input[0]) == [1, 1]:
+            given = {each.name: each.ints for each in node.attribute}
+            if (given.get("kernel_shape"), given.get("pads")) == ([3, 3], [1] * 4):
+                centre = numpy_helper.to_array(kernels[node.input[1]])[..., 1:2, 1:2]
+                node.input[1] = f"{node.output[0]}/centre"
+                kernels[node.input[1]] = numpy_helper.from_array(centre, node.input[1])
+                given["kernel_shape"][:], given["pads"][:] = [1, 1], [0] * 4
+        nodes.append(node)
+    used = {name for node in nodes for name in node.input}
+    weights = [each for name, each in kernels.items() if name in used]
+    return helper.make_model(helper.make_graph(nodes, "", graph.input, graph.output, weights))
 
 
 def _open(converted: Converted, out: Path) -> Runner:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from multibox.exporting.detection_output import add_layer_inputs, layer_settings, prior_table
+from multibox.exporting.detection_output import add_layer_inputs, layer_settings, neutral_priors
 from multibox.exporting.target import Runner, Target, from_rows, names_by_label, write_labels
 from multibox.inference import runtimes
 from multibox.inference.builder import PRODUCER, GraphBuilder
@@ -21,8 +21,8 @@ def _files(out: Path) -> list[Path]:
 def _write(converted: Converted, out: Path) -> None:
     graph, ov = GraphBuilder(), runtimes.openvino()
     offsets, logits = add_network_on_pixels(graph, converted, batch=1)
-    offsets, scores = add_layer_inputs(graph, converted, offsets, logits, background=0)
-    graph.output("offsets", offsets, np.float32, [1, "4P"])
+    boxes, scores = add_layer_inputs(graph, converted, offsets, logits, background=0)
+    graph.output("boxes", boxes, np.float32, [1, "4P"])
     graph.output("scores", scores, np.float32, [1, "PC"])
     network = runtimes.read_for_openvino(graph.finish())
     rows = _add_detections(converted, *(each.input_value(0) for each in network.get_results()))
@@ -32,16 +32,15 @@ def _write(converted: Converted, out: Path) -> None:
     write_labels(_files(out)[2], names_by_label(converted.spec, background=0))
 
 
-def _add_detections(converted: Converted, offsets: Any, scores: Any) -> Any:
+def _add_detections(converted: Converted, boxes: Any, scores: Any) -> Any:
     ops, settings = runtimes.openvino().opset13, layer_settings(converted, background=0)
     limit = settings["keep_top_k"]
     settings |= {
         "keep_top_k": [limit],
-        "code_type": f"caffe.PriorBoxParameter.{settings['code_type']}",
+        "code_type": "caffe.PriorBoxParameter.CORNER",
         "normalized": True,
-        "clip_before_nms": converted.spec.suppression.clip_first,
     }
-    rows = ops.detection_output(offsets, scores, ops.constant(prior_table(converted)), settings)
+    rows = ops.detection_output(boxes, scores, ops.constant(neutral_priors(converted)), settings)
     # The layer orders rows by class, and Frigate stops reading at the first low score.
     scores = ops.reshape(ops.gather(rows, 2, axis=3), [limit], special_zero=False)
     order = ops.topk(scores, limit, axis=0, mode="max", sort="value").output(1)

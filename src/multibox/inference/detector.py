@@ -1,8 +1,7 @@
 """A model that is ready to take images."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -17,6 +16,7 @@ from multibox.inference.detections import Detections
 from multibox.inference.engine import Engine, EngineName, Precision
 from multibox.inference.fitting import Pixels, fit_image
 from multibox.inference.selection import ModelLike, start_engine
+from multibox.inference.threads import map_ahead
 from multibox.inference.tiling import detect_tiled
 from multibox.settings import require
 
@@ -160,19 +160,19 @@ class Detector:
         `work` is also told whether other groups are under way. A lone image, or a frame of a slow
         camera, is not, and so gets all the cores.
         """
-        workers = self.engine.workers
-        pool = ThreadPoolExecutor(workers, thread_name_prefix="multibox")
-        pending: deque[Future[list[R]]] = deque()
-        remaining = iter(items)
-        try:
-            while group := list(islice(remaining, batch)):
-                pending.append(pool.submit(work, group, any(not each.done() for each in pending)))
-                while pending and (len(pending) > 2 * workers or pending[0].done()):
-                    yield from pending.popleft().result()
-            while pending:
-                yield from pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        remaining, under_way = iter(items), set()
+
+        def run(group: list[T]) -> list[R]:
+            under_way.add(id(group))
+            try:
+                return work(group, len(under_way) > 1)
+            finally:
+                under_way.remove(id(group))
+
+        groups = iter(lambda: list(islice(remaining, batch)), [])
+        with closing(map_ahead(run, groups, workers=self.engine.workers)) as results:
+            for result in results:
+                yield from result
 
 
 def _decode(image: ImageLike, min_size: tuple[int, int] | None) -> DecodedImage:
