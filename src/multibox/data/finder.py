@@ -27,6 +27,10 @@ from multibox.data.tree import (
 
 MASKS = re.compile(r"mask|segment|panoptic|depth|visuali|preview|thumb", re.IGNORECASE)
 _PICTURES = re.compile(r"image|img|jpe?g|png|photo|pic|frame", re.IGNORECASE)
+_LIKELY = re.compile(
+    rf"([a-z]+[ _-]?)?({_PICTURES.pattern})[a-z]*([ _-]?[a-z0-9]+)?|(train|val|test)[a-z]*\d*",
+    re.IGNORECASE,
+)
 
 
 class Wanted(NamedTuple):
@@ -46,55 +50,48 @@ class Found(NamedTuple):
 
 
 class Finder:
-    """Looks under the tree's root, then further up if most images are not there."""
+    """Looks under the tree's root or, if no image is there, in the nearest place above it."""
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self.images: list[str] = []
-        """Every image of the widest place that was of use."""
-        self._start(tree.images)
+        self._elsewhere: list[str] = []
+        self._index: _Index | None = None
+
+    @property
+    def images(self) -> list[str]:
+        """Every image of the place where the wanted ones turned out to be."""
+        return self._index.images if self._index else []
 
     def include(self, paths: list[str]) -> None:
         """Count these files as lying under the root."""
         if paths:
-            self._start(list(dict.fromkeys(self._tree.images + only_images(paths))))
+            self._elsewhere, self._index = only_images(paths), None
 
     def find(self, wanted: Sequence[Wanted]) -> list[Found | None]:
-        best: list[Found | None] = [None] * len(wanted)
-        for index in self._each_index():
+        found: list[Found | None] = [None] * len(wanted)
+        for index in [self._index] if self._index else map(_Index, self._widening(wanted)):
             found = [index.find(one) for one in wanted]
-            if found.count(None) < best.count(None):
-                best, self.images = found, max(self.images, index.images, key=len)
-            if 2 * best.count(None) <= len(wanted):
+            if any(found):
+                self._index = index
                 break
-        return [found or _as_written(one) for one, found in zip(wanted, best, strict=True)]
+        return [
+            image if image and not image.doubtful else _as_written(one) or image
+            for one, image in zip(wanted, found, strict=True)
+        ]
 
-    def _start(self, images: list[str]) -> None:
-        self._scopes = self._widening(images)
-        self._indexes: list[_Index] = []
-
-    def _each_index(self) -> Iterator["_Index"]:
-        yield from self._indexes
-        for images in self._scopes:
-            self._indexes.append(_Index(images))
-            yield self._indexes[-1]
-
-    def _widening(self, images: list[str]) -> Iterator[list[str]]:
+    def _widening(self, wanted: Sequence[Wanted]) -> Iterator[list[str]]:
         """Above the root lie other people's folders, so only likely ones are entered."""
+        if not wanted:
+            return
         inner = self._tree.root
-        yield images
-        for level in range(LEVELS_UP):
+        yield list(dict.fromkeys(self._tree.images + self._elsewhere))
+        for _ in range(LEVELS_UP):
             files, folders = scan_folder(folder_of(inner))
             for folder in folders:
-                if folder == inner:
-                    continue
-                name = name_of(folder)
-                if _PICTURES.search(name) or re.fullmatch(r"(train|val|test)[a-z]*\d*", name):
+                if folder != inner and _LIKELY.fullmatch(name_of(folder)):
                     files += walk(folder)
-                elif level == 0 and name.casefold() in ("data", "raw"):
-                    files += scan_folder(folder)[0]
-            inner, images = folder_of(inner), list(dict.fromkeys(images + only_images(files)))
-            yield images
+            inner = folder_of(inner)
+            yield only_images(files)
 
 
 class _Index:
@@ -178,7 +175,7 @@ def image_key(path: str) -> str:
 
 
 def _as_written(wanted: Wanted) -> Found | None:
-    """An image that lies far from its labels, at the very path that they give."""
+    """The image at the very path that the labels give, however far from them."""
     reference = wanted.reference.replace("\\", "/")
     path = posixpath.normpath(posixpath.join(folder_of(wanted.label_file), reference))
     is_image = "/" in reference and suffix_of(path) in IMAGE_SUFFIXES

@@ -104,7 +104,8 @@ def _plain_list(path: str) -> dict[int, str]:
     lines = [name for line in lines if (name := to_name(re.sub(r'^"(.*)"$', r"\1", line)))]
     numbered = [match for line in lines if (match := re.fullmatch(r"(\d{1,9})[\s:;,]+(.+)", line))]
     numbers = [int(match[1]) for match in numbered]
-    # `0 person`, `1 bicycle` are numbered; `10 euro`, `20 euro` are names.
-    if len(set(numbers)) == len(lines) > 1 and numbers[:2] in ([0, 1], [1, 2]):
+    # `0 person`, `1 bicycle` are numbered; `1 euro`, `2 euro` are names.
+    distinct = min(len(set(numbers)), len({match[2] for match in numbered}))
+    if distinct == len(lines) and numbers[:3] in ([0, 1], [1, 2], [0, 1, 2], [1, 2, 3]):
         return {int(match[1]): match[2] for match in numbered}
     return dict(enumerate(lines))

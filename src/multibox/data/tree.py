@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -103,17 +104,18 @@ def scan_folder(folder: str) -> tuple[list[str], list[str]]:
     """A folder's visible files and folders. Pipes and devices, which would hang, are neither."""
     files, folders = [], []
     prefix = folder.rstrip("/") + "/"
-    try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.name.startswith(".") or entry.name in _CLUTTER:
-                    continue
+    # Labels whose images lie where they cannot be seen are reported as having none.
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _CLUTTER:
+                continue
+            try:
                 if entry.is_file():
                     files.append(prefix + entry.name)
                 elif entry.is_dir():
                     folders.append(prefix + entry.name)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        pass  # Labels whose images lie in such a folder are reported as having none.
+            except OSError:
+                continue
     return sorted(files), sorted(folders)
 
 

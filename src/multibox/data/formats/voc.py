@@ -31,6 +31,7 @@ from multibox.data.tree import (
     suffix_of,
     walk,
 )
+from multibox.errors import DatasetError
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -69,7 +70,11 @@ def _read(folders: dict[str, list[str]], request: Request) -> None:
     for folder, files in folders.items():
         homes[tuple(_split_lists(tree, folder))][folder] = files
         for path in [names] if names else _names_files(tree, folder):
-            draft.declare(read_names(path))
+            try:
+                draft.declare(read_names(path))
+            except DatasetError as error:  # The XML files name their classes, so it is not needed.
+                cause = str(error).removeprefix(path).lstrip(":, ")
+                draft.report(path, "unreadable class list", f"It is not used. {cause}")
     for lists, members in homes.items():
         listed = _read_lists(lists, draft)
         for folder, files in members.items():

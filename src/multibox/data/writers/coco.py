@@ -25,7 +25,7 @@ def write(output: Output) -> list[str]:
         boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(2)
         columns = (objects[name].tolist() for name in ("image", "label", "crowd", "difficult"))
         rows = zip(
-            boxes.tolist(), objects["area"].astype(float).round(2).tolist(), *columns, strict=True
+            boxes.tolist(), objects["area"].astype(float).round(4).tolist(), *columns, strict=True
         )
         annotations = [
             {
