@@ -1,7 +1,7 @@
 """Scores of samples and detections: parity on real data, and the joining of classes."""
 
 import json
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -63,7 +63,7 @@ def assert_equals_pycocotools(data, truth, results):
     ap = [ours.classes[names[number]].ap for number in theirs.params.catIds]
     np.testing.assert_allclose(np.nan_to_num(ap, nan=-1), by_class, atol=1e-9)
     quick = headline(samples, detections, dataset.classes)
-    assert (quick.score, quick.ap50) == (ours.ap, ours.ap50)
+    assert astuple(quick) == (ours.ap, ours.ap50, ours.suggested_score)
 
 
 @pytest.mark.parametrize("labels", ["coco/instances_default.json", "voc"])

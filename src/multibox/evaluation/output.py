@@ -1,12 +1,12 @@
 """What `multibox eval --out` writes, and where it may."""
 
 import json
-import os
+from dataclasses import replace
 from pathlib import Path
 
 from multibox.data.dataset import Dataset
-from multibox.data.source import DataSource
-from multibox.data.tree import absolute, folder_of
+from multibox.data.source import DataSource, require_outside
+from multibox.data.tree import absolute
 from multibox.errors import ConfigError
 from multibox.evaluation.result import Evaluation
 from multibox.inference.detector import Detector
@@ -20,11 +20,7 @@ def check_output(folder: Path, source: DataSource, dataset: Dataset) -> None:
     """Refuse, before any work, a folder in the data set or one with files that would be lost."""
     from multibox.report.page import SIGNATURE
 
-    for part in _data_folders(source, dataset):
-        if folder.resolve().is_relative_to(part):
-            raise ConfigError(f"{folder} is inside the data set ({part}). Choose a folder outside.")
-    if folder.exists() and not folder.is_dir():
-        raise ConfigError(f"{folder} is a file. Name a folder, which gets {REPORT} and {SCORES}.")
+    require_outside(folder, _widened(source, dataset), dataset)
 
     def holds(name: str, text: str) -> bool:
         return (folder / name).is_file() and text.encode() in (folder / name).read_bytes()
@@ -63,19 +59,12 @@ def write_output(
     write_report(folder / REPORT, evaluation, title=f"{model} on {data}", facts=facts)
 
 
-def _data_folders(source: DataSource, dataset: Dataset) -> list[Path]:
-    """What was named, where the images are, and the folder that holds the two side by side."""
-    given = [Path(absolute(path)).resolve() for path in (*source.paths, *source.validation)]
-    holders = {
-        folder_of(image.location.path)
-        for samples in dataset.splits.values()
-        for image in samples.images
-        if image.location.key is None
-    }
-    images = [Path(folder).resolve() for folder in sorted(holders)]
-    if len(given) > 1 or any(folder.anchor != given[0].anchor for folder in images):
-        return [*given, *images]
-    root = Path(os.path.commonpath([*given, *images]))
+def _widened(source: DataSource, dataset: Dataset) -> DataSource:
+    """Where only labels were named, the folder that holds them and the images is the data set."""
+    given = Path(absolute(source.paths[0]))
+    image = Path(next(iter(dataset.splits.values())).images[0].location.path)
+    root = next((one for one in (given, *given.parents) if image.is_relative_to(one)), given)
     # A lone label file may as well lie in a project's folder, and home is nobody's data set.
-    is_wider = (given[0].is_file() and root == given[0].parent) or Path.home().is_relative_to(root)
-    return [*given, *images] if is_wider else [root, *given, *images]
+    if (given.is_file() and root == given.parent) or Path.home().is_relative_to(root):
+        return source
+    return replace(source, paths=(*source.paths, str(root)))

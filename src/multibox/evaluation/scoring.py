@@ -34,6 +34,8 @@ class Headline:
     score: float
     ap50: float | None
     """Known where the metric is COCO's."""
+    suggested_score: float | None
+    """As in `Evaluation`."""
 
 
 def headline(
@@ -46,15 +48,17 @@ def headline(
     count_difficult: bool = False,
     pixel_rule: bool = True,
 ) -> Headline:
-    """One mean AP and nothing else, for ranking a run's checkpoints; 0 if there is no object.
+    """One mean AP, cheaply, for ranking a run's checkpoints; 0 if there is no object.
 
     The last three arguments apply to the VOC-style metrics; see `metrics.matching.match`.
     """
     joined = _join(samples, detections, classes)
     objects, predictions, count = joined.objects, joined.predictions, len(joined.names)
+    threshold = sweep_thresholds(predictions, match(objects, predictions)).best_threshold
     if metric == "coco":
         coco = coco_ap(objects, predictions, count)
-        return Headline(*np.nan_to_num([mean_of_known(coco.ap), mean_of_known(coco.ap50)]).tolist())
+        ap, ap50 = np.nan_to_num([mean_of_known(coco.ap), mean_of_known(coco.ap50)]).tolist()
+        return Headline(ap, ap50, threshold)
     matches = match(
         objects,
         predictions,
@@ -63,7 +67,7 @@ def headline(
         pixel_rule=pixel_rule,
     )
     per_class = voc_ap(class_curves(objects, predictions, matches, count), metric)
-    return Headline(float(np.nan_to_num(mean_of_known(per_class))), None)
+    return Headline(float(np.nan_to_num(mean_of_known(per_class))), None, threshold)
 
 
 def score(
