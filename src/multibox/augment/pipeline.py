@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from multibox.augment.color import distort
 from multibox.augment.dice import Dice
 from multibox.augment.settings import Augmentation
-from multibox.augment.warp import Taps, make_taps, warp
+from multibox.augment.warp import make_taps, warp
 from multibox.augment.windows import crop_targets, draw_windows, placed_in, seen_from
 from multibox.models.spec import Preprocessing
 from multibox.ssd.boxes import area, intersection
@@ -43,7 +43,9 @@ class Augmenter(nn.Module):
         self.settings, self.preprocessing, self.output_size = settings, preprocessing, size
         mean = preprocessing.mean[:: -1 if preprocessing.channels == "bgr" else 1]
         self.register_buffer("mean", torch.tensor(mean).float().expand(3).reshape(1, 3, 1, 1))
-        self.register_buffer("pad_color", torch.tensor(preprocessing.pad_color).view(1, 3, 1, 1))
+        self.register_buffer(
+            "pad_color", torch.tensor(preprocessing.pad_color).float().view(3, 1, 1)
+        )
         self.register_buffer("size", torch.tensor(size).float())
 
     def forward(self, images: Images, targets: Targets, numbers: Tensor) -> tuple[Tensor, Targets]:
@@ -63,21 +65,27 @@ class Augmenter(nn.Module):
         in_window[0] = (1 - in_window[0]).where(mirrored[:, None], in_window[0])
         in_image = [window[:, a, None] + in_window[a] * _span(window, a)[:, None] for a in (0, 1)]
 
-        def taps(positions: list[Tensor], shown: Tensor) -> list[Taps]:
-            spacing = [_span(shown, a) / _span(frame, a) / size[a] for a in (0, 1)]
-            modes = settings.interpolations
-            return [
-                make_taps(positions[a], spacing[a], images.extents[:, a], modes, mode)
-                for a in (0, 1)
-            ]
+        def resample(source: Images, positions: list[Tensor], part: Tensor) -> Tensor:
+            across, down = (
+                make_taps(
+                    positions[axis],
+                    _span(part, axis) / _span(frame, axis) / size[axis],
+                    source.extents[:, axis],
+                    settings.interpolations,
+                    mode,
+                )
+                for axis in (0, 1)
+            )
+            return warp(source.slots, across, down)
 
-        pixels = distort(warp(images.slots, *taps(in_image, window)), settings.distortion, dice)
+        pixels = distort(resample(images, in_image, window), settings.distortion, dice)
         shown = crop_targets(targets, window, settings)
         if settings.expansion.probability or settings.zoom > 1:
             coverage = _inside(*in_image)
             if settings.fill == "image":
                 whole = seen_from(window, window)
-                fill = warp(images.slots, *taps(in_window, whole)).clamp_(0, 255).roll(1, dims=0)
+                others = Images(*(each.roll(1, dims=0) for each in images))
+                fill = resample(others, in_window, whole).clamp_(0, 255)
                 behind = Targets(*(each.roll(1, dims=0) for each in targets))
                 shown = _in_front_of(shown, behind, cover=seen_from(window, whole))
             else:

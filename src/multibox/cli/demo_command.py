@@ -13,7 +13,7 @@ def command(
 ) -> None:
     """Draw a small data set, then train, score and predict. Nothing is downloaded."""
     from multibox.evaluation.table import format_table
-    from multibox.training.demo import demo
+    from multibox.tour import demo
 
     made = demo(out, minutes=minutes)
     model, images = (shlex.quote(str(each)) for each in (made.run.best, made.data / "JPEGImages"))

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from multibox.settings import Settings
+from multibox.settings import Settings, require
+
+PYRAMID_STRIDES = (8, 16, 32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,3 +19,7 @@ class Pyramid(Settings):
     """Channels in the pyramid and the heads."""
     head_depth: int = 2
     """Separable blocks before each prediction layer."""
+
+    def __post_init__(self) -> None:
+        require(0 < self.width <= 2048, "The pyramid's width must be from 1 to 2048.")
+        require(0 <= self.head_depth <= 16, "head_depth must be from 0 to 16.")

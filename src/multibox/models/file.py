@@ -1,6 +1,7 @@
 """The model file: safetensors weights, with the spec and a format version in the metadata."""
 
 import json
+import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,10 +13,13 @@ from multibox.settings import from_plain, to_plain
 from multibox.storage import replacing
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from multibox.models.model import Model
 
 FORMAT_VERSION = 1
 METADATA_KEY = "multibox"
+_CHECKSUM_KEY = "crc32"
 
 
 def spec_to_json(spec: ModelSpec) -> str:
@@ -62,8 +66,9 @@ def save_model(model: "Model", path: str | Path) -> None:
     from safetensors.torch import save
 
     weights = {name: each.cpu().contiguous() for name, each in model.network.state_dict().items()}
+    metadata = {METADATA_KEY: spec_to_json(model.spec), _CHECKSUM_KEY: _checksum(weights)}
     with replacing(Path(path)) as scratch:
-        scratch.write_bytes(save(weights, {METADATA_KEY: spec_to_json(model.spec)}))
+        scratch.write_bytes(save(weights, metadata))
 
 
 def load_model(path: str | Path) -> "Model":
@@ -86,8 +91,18 @@ def load_model(path: str | Path) -> "Model":
                 f"{path} does not match its own description: {name} should have the shape "
                 f"{wanted}, and has {found}. Restore the file from a copy."
             )
-        if not weights[name].isfinite().all():
-            raise ModelError(f"{path} is damaged: {name} holds values that are not numbers.")
+    with safe_open(path, framework="numpy") as stored:
+        if stored.metadata().get(_CHECKSUM_KEY) != _checksum(weights):
+            raise ModelError(f"{path} is damaged: its weights fail their checksum. Copy it again.")
     model = Model(spec)
     model.network.load_state_dict(weights)
     return model.eval()
+
+
+def _checksum(weights: "dict[str, Tensor]") -> str:
+    import torch
+
+    checksum = 0
+    for name in sorted(weights):
+        checksum = zlib.crc32(weights[name].flatten().view(torch.uint8).numpy().data, checksum)
+    return f"{checksum:08x}"

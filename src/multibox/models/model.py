@@ -44,14 +44,16 @@ class Model(nn.Module):
         return (pixels - self.mean) * self.scale
 
     def map_sizes(self, input_size: tuple[int, int] | None = None) -> list[tuple[int, int]]:
-        """Width and height of each feature map, found by running the network on no images."""
+        """Width and height of each feature map, found by running the network."""
         width, height = input_size or self.spec.input_size
         modes = [(module, module.training) for module in self.modules()]
         self.eval()
         try:
             with torch.no_grad():
                 offsets, _ = self.network.maps(
-                    self.mean.new_zeros(0, len(self.mean[0]), height, width)
+                    self.mean.new_zeros(
+                        self.network.fewest_images, len(self.mean[0]), height, width
+                    )
                 )
         except RuntimeError as error:
             raise ModelError(

@@ -7,6 +7,9 @@ from torch import Tensor, nn
 class Network(nn.Module):
     """Maps normalised images to `offsets [B, P, 4]` and `logits [B, P, C]`, in every mode."""
 
+    fewest_images = 0
+    """The smallest batch that it takes. An empty one gives every shape and computes nothing."""
+
     def __init__(self, columns: int) -> None:
         super().__init__()
         self.columns = columns

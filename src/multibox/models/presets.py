@@ -1,12 +1,13 @@
 """The detectors that have a name. Building a spec needs no torch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from multibox.errors import ConfigError
-from multibox.models.architectures import Pyramid
+from multibox.models.architectures import PYRAMID_STRIDES, Pyramid
 from multibox.models.classic.presets import CLASSIC_PRESETS, classic_spec
 from multibox.models.spec import ModelSpec, Preprocessing
-from multibox.ssd.settings import BoxCoding, PriorLevel, Suppression
+from multibox.ssd.settings import PriorLevel, Suppression
 
 VOC_CLASSES = tuple(
     "aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike "  # noqa: SIM905
@@ -14,7 +15,7 @@ VOC_CLASSES = tuple(
 )
 
 PYRAMID_PRESETS = {
-    "nano": (320, Pyramid(backbone="mobilenetv4_conv_small", width=64, head_depth=2)),
+    "nano": (320, Pyramid(backbone="mobilenetv3_large_100", width=64, head_depth=2)),
     "small": (640, Pyramid(backbone="mobilenetv3_large_100", width=96, head_depth=2)),
 }
 PRESETS = (*PYRAMID_PRESETS, *CLASSIC_PRESETS)
@@ -38,8 +39,6 @@ def preset_spec(
             raise ConfigError(f"{name} has a fixed backbone. Use nano or small with another one.")
         return classic_spec(name, names, size)
     side, pyramid = PYRAMID_PRESETS[name]
-    from dataclasses import replace
-
     return ModelSpec(
         name=name,
         architecture=replace(pyramid, backbone=backbone or pyramid.backbone),
@@ -48,9 +47,8 @@ def preset_spec(
         classes=names,
         priors=tuple(
             PriorLevel(min_sizes=(4.0 * stride,), variance=(0.25, 0.25, 0.5, 0.5))
-            for stride in (8, 16, 32)
+            for stride in PYRAMID_STRIDES
         ),
-        coding=BoxCoding(),
         activation="sigmoid",
         has_background=False,
         suppression=Suppression(score_threshold=0.01, top_k=300, iou_threshold=0.6, keep_top_k=300),

@@ -5,13 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from multibox.models.architectures import Pyramid
+from multibox.models.architectures import PYRAMID_STRIDES, Pyramid
 from multibox.models.classic.spec import Classic
 from multibox.models.graph.spec import LayerGraph
 from multibox.settings import Settings, require
 from multibox.ssd.settings import Activation, BoxCoding, PriorLevel, Suppression
 
 MAX_INPUT_SIDE = 8192
+MIN_TILE = 32
 
 Architecture = Annotated[Pyramid | Classic | LayerGraph, Field(discriminator="kind")]
 
@@ -78,7 +79,15 @@ class ModelSpec(Settings):
             self.class_ids is None or len(self.class_ids) == len(self.classes),
             "class_ids must hold one id per class.",
         )
-        require(self.priors, "A model needs at least one level of priors.")
+        require(0 < len(self.priors) <= 64, "A model needs from 1 to 64 levels of priors.")
+        require(
+            self.architecture.kind != "pyramid" or len(self.priors) == len(PYRAMID_STRIDES),
+            "A pyramid has three levels of priors.",
+        )
+        require(
+            self.tile is None or MIN_TILE <= self.tile <= MAX_INPUT_SIDE,
+            f"A tile's side must be from {MIN_TILE} to {MAX_INPUT_SIDE} pixels.",
+        )
         require(
             all(0 < side <= MAX_INPUT_SIDE for side in self.input_size),
             f"The input size {self.input_size} must be from 1 to {MAX_INPUT_SIDE} on each side.",

@@ -40,7 +40,7 @@ class Summary(Settings):
 
 
 def summarize(model: "Model") -> Summary:
-    """Watch the network run on an empty batch, which gives every shape and computes nothing."""
+    """Watch the network as it finds its map sizes."""
     layers: list[LayerSummary] = []
     hooks = [
         module.register_forward_hook(partial(_record, layers, name))

@@ -33,6 +33,8 @@ class PriorLevel(Settings):
 
     def __post_init__(self) -> None:
         require(self.min_sizes, "A prior level needs at least one min size.")
+        counts = (len(self.min_sizes), len(self.aspect_ratios))
+        require(max(counts) <= 32, "A prior level takes at most 32 min sizes and 32 ratios.")
         lengths = (*self.min_sizes, *self.aspect_ratios, *self.variance, *(self.step or ()))
         require(min(lengths) > 0, "Prior sizes, ratios, variances and steps must be positive.")
         require(

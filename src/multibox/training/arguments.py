@@ -1,17 +1,14 @@
 """The arguments of `train`, laid over a config file's values."""
 
-import os
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-from multibox.data.source import DataSource
+from multibox.data.source import Data, DataSource, as_source
+from multibox.data.tree import absolute
 from multibox.errors import ConfigError
 from multibox.models.presets import PRESETS
 from multibox.settings import require, to_plain
 from multibox.training.config import merged
-
-Data: TypeAlias = str | Path | Sequence[str | Path] | DataSource
 
 
 def gather_arguments(
@@ -31,7 +28,7 @@ def gather_arguments(
     """A part of a `RunConfig`, with paths that hold from any working directory."""
     values = values | _given(pretrained=pretrained, device=device)
     if data:
-        values["data"] = to_plain(_as_source(data))
+        values["data"] = to_plain(_anchored(as_source(data)))
     if "data" not in values:
         raise ConfigError("Give the data to train on: `multibox train DATA`.")
     if model:
@@ -58,14 +55,6 @@ def _given(**values: object) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _as_source(data: Data) -> DataSource:
-    if not isinstance(data, DataSource):
-        data = DataSource(paths=tuple(map(str, [data] if isinstance(data, str | Path) else data)))
-    paths, validation = (tuple(map(_absolute, each)) for each in (data.paths, data.validation))
-    return DataSource(
-        paths=paths, validation=validation, names=data.names and _absolute(data.names)
-    )
-
-
-def _absolute(path: str) -> str:
-    return os.path.abspath(Path(path).expanduser())  # noqa: PTH100 (keeps links as they were typed)
+def _anchored(data: DataSource) -> DataSource:
+    paths, validation = (tuple(map(absolute, each)) for each in (data.paths, data.validation))
+    return DataSource(paths, validation, data.names and absolute(data.names))

@@ -90,13 +90,15 @@ PYRAMID = Recipe(
     ),
     loss=AlignedLoss(),
     optimizer=Optimizer(
-        kind="muon", rate=6e-3, square_decay=0.99, weight_decay=0.05, backbone_rate=0.15
+        kind="muon", rate=1.5e-2, square_decay=0.99, weight_decay=0.05, backbone_rate=0.15
     ),
-    schedule=Schedule(warmup=0.08),
+    schedule=Schedule(policy="poly", warmup=0.08),
     batch=8,
     frozen_stages=3,
 )
 """For `nano` and `small`."""
+
+_FEWEST_FOR_STATISTICS = 4
 
 _PUBLISHED = {
     "vgg300": PAPER,
@@ -128,6 +130,8 @@ def default_recipe(
     if not pretrained:
         optimizer = replace(recipe.optimizer, backbone_rate=1)
         recipe = replace(recipe, optimizer=optimizer, frozen_stages=0)
+    elif batch < _FEWEST_FOR_STATISTICS * max(gpus, 1):
+        recipe = replace(recipe, frozen_batch_norm="backbone")
     return _at_batch(recipe, batch)
 
 

@@ -6,13 +6,15 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 
+from multibox.data.dataset import Dataset
+from multibox.data.source import DataSource, require_outside
 from multibox.errors import TrainingError
 from multibox.storage import replacing
 
@@ -55,24 +57,23 @@ class Run:
         return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]
 
 
-def new_run(out: str | Path | None, data: tuple[str, ...]) -> Run:
+def new_run(out: str | Path | None, source: DataSource, dataset: Dataset) -> Run:
     """The folder `out`, or a new one under `runs`. It holds no run, and is not inside the data."""
-    roots = [path if path.is_dir() else path.parent for path in (Path(p).resolve() for p in data)]
     if out is None:
-        parent = next(
-            folder / "runs"
-            for folder in (Path.cwd(), *Path.cwd().parents)
-            if not any(folder.is_relative_to(root) for root in roots) or folder == folder.parent
-        )
-        names = (roots[0].name + (f"-{number}" if number > 1 else "") for number in count(1))
-        folder = next(parent / name for name in names if not (parent / name).exists())
-        return Run(folder.relative_to(Path.cwd()) if parent.parent == Path.cwd() else folder)
+        first = Path(source.paths[0]).resolve()
+        root = first if first.is_dir() else first.parent
+        runs = root.parent / "runs" if Path.cwd().is_relative_to(root) else Path("runs")
+        out = unused_folder(runs / root.name)
+    require_outside(Path(out), source, dataset)
     run = Run(Path(out))
-    for path in (Path(each).resolve() for each in data):
-        if run.folder.resolve().is_relative_to(path):
-            raise TrainingError(f"{out} is inside the data set {path}. Choose an --out beside it.")
     refuse_if_used(run)
     return run
+
+
+def unused_folder(wanted: Path) -> Path:
+    """`wanted` or, if that exists, the first of `wanted-2`, `wanted-3`, ... that does not."""
+    numbered = (wanted.with_name(f"{wanted.name}-{number}") for number in count(2))
+    return next(each for each in chain([wanted], numbered) if not each.exists())
 
 
 def refuse_if_used(run: Run) -> None:

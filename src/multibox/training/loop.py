@@ -13,7 +13,7 @@ from torch import Tensor
 
 from multibox.console import say, warn
 from multibox.errors import ImageError, TrainingError
-from multibox.evaluation.scoring import METRIC_NAMES, headline, score
+from multibox.evaluation.scoring import METRIC_NAMES, headline
 from multibox.inference.detections import Detections
 from multibox.models.file import save_model, spec_to_json
 from multibox.training.batches import Batches
@@ -87,11 +87,17 @@ class Trainer:
                 self._unread.append(self.step(batch, self._rate))
                 progress.step += 1
                 stop = self._advance(time.monotonic() - began, signals)
+                if progress.done == 1:
+                    break
                 self._keep_records(before, must_save=bool(stop))
-                if stop and progress.done < 1:
+                if stop:
                     if self.ranks.leads:
                         say(f"Stopped at step {progress.step}. When ready, {self._resume_hint}")
                     raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
+            if progress.validated_step < progress.step:
+                self._read_losses()
+                self._log(self._validate())
+                self._save()
 
     @property
     def _rate(self) -> float:
@@ -122,7 +128,7 @@ class Trainer:
 
     def _keep_records(self, before: float, *, must_save: bool) -> None:
         progress, images = self.progress, self.progress.step * self._step_images
-        validates = progress.done == 1 or self._is_time_to_validate(before)
+        validates = self._is_time_to_validate(before)
         logs = validates or crossed(before, progress.done, 1 / _ROWS)
         ends_first_epoch = images - self._step_images < len(self.views) <= images
         is_overdue = time.monotonic() - self._saved_at > SAVE_SECONDS
@@ -149,7 +155,7 @@ class Trainer:
         return crossed(before, done, 1 / _VALIDATIONS) and is_cheap and done < 0.95
 
     def _read_losses(self) -> None:
-        progress, losses = self.progress, torch.stack(self._unread).tolist()
+        progress, losses = self.progress, torch.stack(self._unread).tolist() if self._unread else []
         self._unread.clear()
         for step, parts in enumerate(losses, start=progress.step - len(losses)):
             self._failed.append(not math.isfinite(sum(parts)))
@@ -180,8 +186,6 @@ class Trainer:
         try:
             detections = detect_all(model, samples, self.recipe, self.ranks)
         except ImageError as error:
-            # One step short of the end, so that the resumed run comes to validate again.
-            progress.done = min(progress.done, 1 - 1e-9)
             self._save()
             raise TrainingError(f"{error}\nPut it back, then {self._resume_hint}") from None
         result = headline(
@@ -193,8 +197,7 @@ class Trainer:
             count_difficult=settings.count_difficult,
             pixel_rule=settings.pixel_rule,
         )
-        threshold = score(samples, detections, classes).suggested_score
-        model.spec = replace(model.spec, suggested_score=threshold)
+        model.spec = replace(model.spec, suggested_score=result.suggested_score)
         if is_best := result.score >= progress.best_score:
             progress.best_score, self.best_detections = result.score, detections
             if self.ranks.leads:

@@ -10,8 +10,10 @@ from multibox.data.dataset import Dataset, Samples
 from multibox.data.source import DataSource
 from multibox.errors import ConfigError, DatasetError
 from multibox.evaluation.splits import training_marks
+from multibox.models.backbones import with_pretraining_of
 from multibox.models.classic.presets import resized
 from multibox.models.finetune import with_classes
+from multibox.models.fitting import with_fitted_priors
 from multibox.models.model import Model
 from multibox.models.ports.published import PUBLISHED
 from multibox.models.presets import PRESETS, preset_spec
@@ -89,9 +91,16 @@ def make_plan(
         trained_on=training_marks(dataset.splits["train"], earlier=spec.trained_on),
     )
 
+    views = _views(dataset, spec)
+    if is_preset and spec.architecture.kind == "pyramid":
+        if given.pretrained and "preprocessing" not in given.spec:
+            spec = with_pretraining_of(spec.architecture.backbone, spec)
+        if "priors" not in given.spec:
+            spec = with_fitted_priors(spec, views.object_sides(spec.input_size))
+
     default = default_recipe(
         spec,
-        images=len(_views(dataset, spec)),
+        images=len(views),
         batch=given.recipe.batch if "batch" in values.get("recipe", {}) else None,
         gpus=ranks.count if ranks.device.type == "cuda" else 0,
         pretrained=given.pretrained or not is_preset,

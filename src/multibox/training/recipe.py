@@ -102,10 +102,8 @@ class Recipe(Settings):
     shuffle: bool = True
     frozen_stages: int = 0
     """Leading backbone stages (strides 2, 4, 8 and so on) that keep their weights."""
-    frozen_batch_norm: bool = False
-    """Use BatchNorm's stored statistics throughout. A batch of one image always does."""
-    average: float = 0.0
-    """The span of the moving average of the weights, as a share of the run. 0 turns it off."""
+    frozen_batch_norm: Literal["none", "backbone", "all"] = "none"
+    """The BatchNorm layers that use their stored statistics, and not the batch's."""
     snapshot_every: int | None = None
     """Also keep `step-N.safetensors` after every so many steps."""
     precision: Literal["auto", "float32"] = "auto"

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import torch
 
-from multibox.console import say
+from multibox.console import say, warn
+from multibox.data.source import Data
 from multibox.errors import ConfigError, TrainingError
+from multibox.models.coverage import size_advice
 from multibox.models.file import save_model, spec_from_json
 from multibox.models.model import Model
 from multibox.settings import from_plain, to_plain
-from multibox.training.arguments import Data, gather_arguments
+from multibox.training.arguments import gather_arguments
 from multibox.training.config import RunConfig, config_text, read_config
 from multibox.training.folder import Run, holding, new_run, read_state, refuse_if_used, write_text
 from multibox.training.host import keeping_freed_memory
@@ -80,9 +82,8 @@ def train(
     source = config or "The run"
     given = from_plain(RunConfig, values, source=source)
     with _sitting(given.device) as (ranks, stack):
-        paths = (*given.data.paths, *given.data.validation)
-        run = ranks.from_leader(lambda: new_run(out, paths))
         plan = make_plan(values, ranks, start=start, source=source)
+        run = ranks.from_leader(lambda: new_run(out, given.data, plan.dataset))
 
         def claim() -> None:
             stack.enter_context(holding(run))
@@ -147,6 +148,8 @@ def _carry_out(trainer: Trainer) -> Run:
     plan, run = trainer.plan, trainer.run
     if trainer.ranks.leads:
         say(plan.dataset.summary())
+        for advice in size_advice(plan.dataset.splits["train"], plan.model.spec):
+            warn(advice)
         recipe, (width, height) = plan.recipe, plan.model.spec.input_size
         length = f"{recipe.minutes:g} min" if recipe.minutes else f"{trainer.total_steps:,} steps"
         say(

@@ -12,8 +12,8 @@ from multibox.console import warn
 from multibox.errors import TrainingError
 from multibox.models.model import Model
 from multibox.training.batches import Batch
+from multibox.training.convolutions import adapt_to_cpu
 from multibox.training.cuda_graphs import replayed
-from multibox.training.depthwise import speed_up_depthwise
 from multibox.training.objective import Objective
 from multibox.training.optimizer import Updater, rate_and_decay_factors
 from multibox.training.ranks import Ranks
@@ -28,7 +28,7 @@ class Step:
         self.objective = Objective(model, recipe).train()
         self.objective.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if ranks.device.type == "cpu":
-            speed_up_depthwise(model)
+            adapt_to_cpu(model)
 
         stages = model.network.backbone_stages()
         factors = rate_and_decay_factors(
@@ -36,9 +36,7 @@ class Step:
         )
         for parameter, (rate, _) in factors.items():
             parameter.requires_grad_(rate != 0)
-        for stage in stages[: recipe.frozen_stages]:
-            for module in stage:
-                module.eval()
+        _set_batch_norm_modes(model.network, stages, recipe)
         self.gradients = _share_gradients([each for each in factors if each.requires_grad])
         self._statistics = _share_statistics(model.network)
         self.updater = Updater(model.network, factors, recipe.optimizer)
@@ -106,15 +104,28 @@ class Step:
 
     def _set_part_size(self, size: int) -> None:
         self._part_size = size
-        # One image has no statistics on a 1×1 map, and the smallest part may be half this size.
-        if self._recipe.frozen_batch_norm or size < 3:
-            for module in self.model.modules():
-                if isinstance(module, nn.BatchNorm2d):
-                    module.eval()
         self._backward = self._forward_and_backward
         has_one_shape = self.model.spec.preprocessing.resize != "cover"
         if self._ranks.device.type == "cuda" and self._parallel is None and has_one_shape:
             self._backward = replayed(self._forward_and_backward)  # type: ignore[assignment]
+
+
+def _set_batch_norm_modes(
+    network: nn.Module, stages: list[list[nn.Module]], recipe: Recipe
+) -> None:
+    frozen = stages if recipe.frozen_batch_norm == "backbone" else stages[: recipe.frozen_stages]
+    fixed = {layer for stage in frozen for module in stage for layer in module.modules()}
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d) and layer.training:
+            if layer in fixed or recipe.frozen_batch_norm == "all":
+                layer.eval()
+            else:
+                layer.register_forward_pre_hook(_spare_single_values)
+
+
+def _spare_single_values(layer: nn.Module, inputs: tuple[Tensor]) -> None:
+    """One image has no statistics on a 1×1 map, so there BatchNorm uses the stored ones."""
+    layer.training = torch.is_grad_enabled() and inputs[0][:, 0].numel() > 1
 
 
 def _share_gradients(parameters: list[nn.Parameter]) -> Tensor:

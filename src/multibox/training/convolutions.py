@@ -1,4 +1,4 @@
-"""Quick gradients for depthwise convolutions on the CPU.
+"""Convolutions whose gradients are slow or wrong on the CPU, and their replacements.
 
 oneDNN has fast kernels for every depthwise forward pass, but backwards only for 3×3 filters, and in
 bfloat16 only at stride 1. The other cases take 10 to 100 times as long, which is half of a
@@ -12,19 +12,33 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-def speed_up_depthwise(network: nn.Module) -> None:
-    """Switch the slow cases over, in place. Weights and results stay as they are."""
-    for module in network.modules():
-        if (
-            type(module) is nn.Conv2d
-            and module.groups == module.in_channels == module.out_channels > 1
-            and module.dilation == (1, 1)
-            and module.padding_mode == "zeros"
-            and module.padding == tuple(side // 2 for side in module.kernel_size)
-            and all(side % 2 for side in module.kernel_size)
-            and (max(module.kernel_size) > 3 or max(module.stride) > 1)
-        ):
-            module.__class__ = _DepthwiseConv2d
+def adapt_to_cpu(network: nn.Module) -> None:
+    """Switch such layers over, in place. Their weights and what they compute stay as they are."""
+    for layer in network.modules():
+        if type(layer) is not nn.Conv2d or max(layer.kernel_size) == 1:
+            continue
+        is_depthwise = (
+            layer.groups == layer.in_channels == layer.out_channels > 1
+            and layer.dilation == (1, 1)
+            and layer.padding_mode == "zeros"
+            and layer.padding == tuple(side // 2 for side in layer.kernel_size)
+            and all(side % 2 for side in layer.kernel_size)
+        )
+        if not is_depthwise:
+            layer.__class__ = _GuardedConv2d
+        elif max(layer.kernel_size) > 3 or max(layer.stride) > 1:
+            layer.__class__ = _DepthwiseConv2d
+
+
+class _GuardedConv2d(nn.Conv2d):
+    """In bfloat16, oneDNN can leave garbage as the gradient of taps that only ever meet padding."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        reach = max(self.kernel_size) // 2 * max(self.dilation)
+        if min(images.shape[2:]) > reach:
+            return super().forward(images)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(images.to(self.weight.dtype)).to(images.dtype)
 
 
 class _DepthwiseConv2d(nn.Conv2d):

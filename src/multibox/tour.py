@@ -1,7 +1,6 @@
 """The whole product in one go, on a data set that it draws itself."""
 
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 from multibox.console import say
@@ -11,7 +10,7 @@ from multibox.evaluation.api import evaluate
 from multibox.evaluation.result import Evaluation
 from multibox.inference.detector import load
 from multibox.prediction.api import predict
-from multibox.training.folder import Run
+from multibox.training.folder import Run, unused_folder
 from multibox.training.run import train
 
 _PICTURES = 8
@@ -34,8 +33,7 @@ def demo(out: str | Path | None = None, *, minutes: float = 1.25) -> Demo:
         out: A new or empty folder. By default, a new one under `runs`.
         minutes: How long to train.
     """
-    names = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in count(1))
-    folder = Path(out) if out else next(name for name in names if not name.exists())
+    folder = Path(out) if out else unused_folder(Path("runs", "demo"))
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ConfigError(f"{folder} already holds files. Give a new or empty folder as --out.")
 
