@@ -55,10 +55,11 @@ def _compare(model: Path, prototxt: Path, data: Path, score: float) -> tuple[int
     net = cv2.dnn.readNetFromCaffe(str(prototxt), str(prototxt.with_suffix(".caffemodel")))
     compared = unmatched = 0
     for sample in open_dataset(data).with_validation().splits["val"]:
-        rgb = sample.read()
+        # Both get the same pixels: a grey level of difference in resizing can reorder a near tie.
+        rgb = cv2.resize(sample.read(), size)
         net.setInput(cv2.dnn.blobFromImage(rgb, given.scale[0], size, given.mean, swapRB=True))
         theirs = net.forward()[0, 0, :, 2:]
-        theirs[:, 1:] = theirs[:, 1:].clip(0, 1) * np.tile(rgb.shape[1::-1], 2)
+        theirs[:, 1:] = theirs[:, 1:].clip(0, 1) * np.tile(size, 2)
         found = detector(rgb, score=score - SCORE_TOLERANCE)
         ours = np.column_stack([found.scores, found.boxes])
         for one, other in ((ours, theirs), (theirs, ours)):

@@ -62,6 +62,26 @@ def test_mean_and_scale_are_never_guessed(cli, files, tmp_path):
     assert "already exists" in cli("import", *files, *options).err
 
 
+def test_a_single_checkpoint_goes_to_the_ports(cli, tmp_path):
+    from torchvision.models.detection import ssdlite320_mobilenet_v3_large
+
+    path, out = tmp_path / "port.pth", tmp_path / "model.safetensors"
+    torch.save(
+        ssdlite320_mobilenet_v3_large(weights_backbone=None, num_classes=3).state_dict(), path
+    )
+    (tmp_path / "names.txt").write_text("cat\ndog\n")
+    assert "Drop --mean" in cli("import", path, "--mean", "0", "--out", out).err
+    assert (
+        cli(
+            "import", path, "--labels", tmp_path / "names.txt", "--size", "640", "--out", out
+        ).status
+        == 0
+    )
+    spec = read_spec(out)
+    assert (spec.classes, spec.input_size) == (("cat", "dog"), (640, 640))
+    assert spec.priors[0].min_sizes == (128,)
+
+
 def test_a_train_file_gives_the_preprocessing(files, tmp_path):
     transform = """transform_param { scale: 0.5 mean_value: 7 resize_param { height: 9 width: 9
         resize_mode: FIT_LARGE_SIZE_AND_PAD pad_value: [1, 2, 3] } }"""
@@ -177,6 +197,7 @@ def test_only_caffe_models_are_written_as_such(tmp_path):
         ("max_size: 20", "max_size: 20 density: 2", "density is not a supported field"),
         ("max_size: 20", "max_size: 5", "hold one larger size"),
         ("share_location: true", "share_location: false", "share_location is not"),
+        ("max_size: 20", "max_size: nan", "max_size is nan"),
         ("top_k: 50", "top_k: 50 eta: 0.9", "eta is not supported"),
         ("stride: 2 pad: 1", "stride: 2 pad: 1 group: 3", None),
         ("stride: 2 pad: 1", "stride: 2 pad: 1 axis: 2", "axis is not supported"),

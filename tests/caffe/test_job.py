@@ -1,10 +1,14 @@
 """Solver files and train nets as a model, a data source and a recipe."""
 
+import re
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from multibox.augment.settings import Augmentation, CropSampler, Distortion, Expansion
 from multibox.caffe.importer import import_caffe
@@ -12,6 +16,7 @@ from multibox.caffe.job import read_job
 from multibox.data.shapes import draw_dataset
 from multibox.errors import ModelError
 from multibox.models.file import save_model
+from multibox.proto.schema import SavedNet
 from multibox.ssd.settings import Matching, Mining, MultiBoxLoss, Suppression
 from multibox.training.recipe import Optimizer, Schedule, Validation
 from tests.caffe import nets
@@ -199,6 +204,17 @@ def test_weights_are_taken_by_name_and_the_rest_reported(solver, shapes, tmp_pat
         read_job(solver(), weights=nets.save(tmp_path, other, "other")[1])
 
 
+def test_a_backbone_in_the_v1_format_gives_starting_weights(solver, tmp_path):
+    filters = {"num": 8, "channels": 3, "height": 3, "width": 3, "data": range(216)}
+    bias = {"num": 1, "channels": 1, "height": 1, "width": 8, "data": range(8)}
+    saved = SavedNet(
+        layers=[{"name": "a", "blobs": [filters, bias]}, {"name": "fc8", "blobs": [bias]}]
+    )
+    (tmp_path / "old.caffemodel").write_bytes(saved.SerializeToString())
+    first = read_job(solver(), weights=tmp_path / "old.caffemodel").model.network.layers["a_1"]
+    assert (first.weight[1, 2, 0, 1], first.bias[7]) == (27 + 18 + 1, 7)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -220,6 +236,21 @@ def test_weights_are_taken_by_name_and_the_rest_reported(solver, shapes, tmp_pat
 def test_what_cannot_run_as_written_is_refused(solver, old, new, message):
     with pytest.raises(ModelError, match=message):
         read_job(solver(old, new))
+
+
+@given(st.randoms(use_true_random=True))
+def test_a_mistyped_job_loads_or_gives_a_message(solver, random):
+    path = solver()
+    spoilt = random.choice([path, *[path.with_name("net.prototxt")] * 4])
+    text = spoilt.read_text()
+    field = random.choice(list(re.finditer(r"""(\w+: )("[^"]*"|\[[^]]*\]|[-\w.]+)""", text)))
+    values = ["0", "-1", "99", '""', '"data"', '"label"', '"Concat"', '"Scale"', '"Slice"', "[]"]
+    typed = random.choice(["", f"{field[0]} {field[0]}", *(field[1] + each for each in values)])
+    spoilt.write_text(text[: field.start()] + typed + text[field.end() :])
+    with suppress(ModelError):
+        model = read_job(path).model
+        width, height = model.spec.input_size
+        assert model(torch.zeros(2, 3, height, width))[0].shape[1] == len(model.priors().boxes)
 
 
 def test_every_real_solver_loads_or_is_refused_for_its_true_reason(real_data, shapes):

@@ -39,7 +39,11 @@ class Block:
                 return Block(item, self.path, self._lines, (*self._trail, (name, index)))
             if field.enum_type:
                 return field.enum_type.values_by_number[item].name
-            return float(str(np.float32(item))) if isinstance(item, float) else item
+            if not isinstance(item, float):
+                return item
+            if not np.isfinite(item):
+                raise self.fault(f"{name} is {item}. Give a finite number.", name)
+            return float(str(np.float32(item)))
 
         if field.has_presence:
             return plain(value, 0)

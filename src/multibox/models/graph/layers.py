@@ -182,7 +182,7 @@ class Slice(BaseLayer):
         length = source[self.axis - 1]
         stop = length if self.stop is None else self.stop
         require(0 <= self.start < stop <= length, f"It cuts outside an axis of length {length}.")
-        return Shape(*source[: self.axis - 1], stop - self.start, *source[self.axis :])
+        return source._replace(**{source._fields[self.axis - 1]: stop - self.start})
 
 
 @dataclass(frozen=True, kw_only=True)

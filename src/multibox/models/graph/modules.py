@@ -1,5 +1,6 @@
 """The torch module for each kind of layer, in forms that every ONNX runtime reads alike."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import reduce
@@ -69,6 +70,11 @@ def _activation(layer: layers.Activation, channels: int, in_place: bool) -> nn.M
             return nn.PReLU(channels if layer.function == "prelu" else 1)
 
 
+def _shape(maps: Tensor) -> layers.Shape:
+    """Plain integers, which a trace keeps as constants. OpenCV cannot follow shape arithmetic."""
+    return layers.Shape(*map(int, maps.shape[1:]))
+
+
 class FrozenBatchNorm(nn.BatchNorm2d):
     """Keeps its statistics in training. Its scale and shift still learn."""
 
@@ -98,7 +104,7 @@ class Normalize(Scale):
         squares = maps.float().pow(2).sum(1, keepdim=True)
         if self.layer.whole_map:
             # One sum over three axes would be fused by OpenCV 4 into a norm per cell.
-            squares = squares.mean((2, 3), keepdim=True) * (maps.shape[2] * maps.shape[3])
+            squares = squares.mean((2, 3), keepdim=True) * math.prod(_shape(maps)[1:])
         # A floor and not a sum: the ONNX optimiser takes adding 1e-10 for adding 0, and drops it.
         return super().forward(maps / squares.clamp(min=self.layer.epsilon).sqrt())
 
@@ -110,11 +116,11 @@ class Pooling(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         kernel, stride, padding = self.layer.kernel, self.layer.stride, self.layer.padding
-        sides = maps.shape[2], maps.shape[3]
+        sides = _shape(maps)[1:]
         if kernel is None:
             is_max = self.layer.method == "max"
             return F.max_pool2d(maps, sides) if is_max else maps.mean((2, 3), keepdim=True)
-        counts = self.layer.shape([layers.Shape(1, *sides)])[1:]
+        counts = self.layer.shape([_shape(maps)])[1:]
         # How far the last window reaches past the map. Runtimes disagree on the corner cases of
         # rounding up, so it is asked for only where it adds a window.
         beyond = [(counts[i] - 1) * stride[i] + kernel[i] - padding[i] - sides[i] for i in (0, 1)]
@@ -144,7 +150,7 @@ class Shuffle(nn.Module):
         self.groups = layer.groups
 
     def forward(self, maps: Tensor) -> Tensor:
-        _, channels, rows, columns = maps.shape
+        channels, rows, columns = _shape(maps)
         grouped = maps.reshape(-1, self.groups, channels // self.groups, rows * columns)
         return grouped.transpose(1, 2).reshape(-1, channels, rows, columns)
 
@@ -155,7 +161,7 @@ class Slice(nn.Module):
         self.layer = layer
 
     def forward(self, maps: Tensor) -> Tensor:
-        stop = self.layer.stop or maps.shape[self.layer.axis]
+        stop = self.layer.stop or _shape(maps)[self.layer.axis - 1]
         return maps.narrow(self.layer.axis, self.layer.start, stop - self.layer.start)
 
 
@@ -165,9 +171,9 @@ class Crop(nn.Module):
         self.offset = layer.offset
 
     def forward(self, maps: Tensor, like: Tensor) -> Tensor:
-        for axis, start in enumerate(self.offset, start=2):
-            if start or maps.shape[axis] != like.shape[axis]:
-                maps = maps.narrow(axis, start, like.shape[axis])
+        for axis, start, length in zip((2, 3), self.offset, _shape(like)[1:], strict=True):
+            if start or _shape(maps)[axis - 1] != length:
+                maps = maps.narrow(axis, start, length)
         return maps
 
 
