@@ -24,7 +24,7 @@ def command(
     sources: Annotated[
         list[str],
         typer.Argument(
-            metavar="SOURCE...",
+            metavar="source",
             help="Images, folders, globs, videos, camera numbers, RTSP or HTTP addresses.",
         ),
     ],
