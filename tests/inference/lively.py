@@ -33,3 +33,12 @@ def lively_model(preset="nano", size=(96, 64), classes=CLASSES, backbone=None, *
     for hook in hooks:
         hook.remove()
     return model
+
+
+def assert_same(found, expected, *, pixels=1.0, score=0.01, count=20):
+    """Each of the best `count` expected detections has a twin. Both are `Detections`."""
+    assert len(expected) > 0
+    assert abs(len(found) - len(expected)) <= 0.02 * len(expected)
+    for label, best, box in expected[:count]:
+        rivals = found[(found.labels == label) & (abs(found.scores - best) <= score)]
+        assert len(rivals) and abs(rivals.boxes - box).max(axis=1).min() <= pixels, (label, best)

@@ -55,7 +55,7 @@ import cv2, onnxruntime
 session = onnxruntime.InferenceSession({str(out)!r})
 image = cv2.resize(cv2.imread("photo.jpg"), {converted.spec.input_size})
 boxes, scores, labels = session.run(None, {{"images": image[None, :, :, ::-1].copy()}})
-# Best first. Boxes are x1, y1, x2, y2 from 0 to 1; labels count the lines of the labels file from 0.
+# Best first. Boxes are x1, y1, x2, y2 from 0 to 1; labels are lines of the labels file, from 0.
 """
 
 

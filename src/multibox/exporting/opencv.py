@@ -64,14 +64,17 @@ def _avoid_opencv_faults(network: onnx.ModelProto) -> onnx.ModelProto:
             if node.op_type == "Mul" and name in gates and gates[name] not in node.input:
                 node.input[place] = f"{node.output[0]}/gate"
                 nodes.append(helper.make_node("Relu", [name], [node.input[place]]))
-        # A padded 3×3 depthwise kernel reads beyond a 1×1 map. Only its centre meets data there.
-        if node.op_type == "Conv" and sizes.get(node.input[0]) == [1, 1]:
+        # A padded 3×3 depthwise kernel reads beyond a map that is one cell high or wide. Along
+        # that axis only its centre meets any data.
+        if node.op_type == "Conv" and 1 in (size := sizes.get(node.input[0], [])):
             given = {each.name: each.ints for each in node.attribute}
             if (given.get("kernel_shape"), given.get("pads")) == ([3, 3], [1] * 4):
-                centre = numpy_helper.to_array(kernels[node.input[1]])[..., 1:2, 1:2]
+                rows, columns = (slice(1, 2) if side == 1 else slice(None) for side in size)
+                kernel = numpy_helper.to_array(kernels[node.input[1]])[..., rows, columns]
                 node.input[1] = f"{node.output[0]}/centre"
-                kernels[node.input[1]] = numpy_helper.from_array(centre, node.input[1])
-                given["kernel_shape"][:], given["pads"][:] = [1, 1], [0] * 4
+                kernels[node.input[1]] = numpy_helper.from_array(kernel, node.input[1])
+                given["kernel_shape"][:] = kernel.shape[2:]
+                given["pads"][:] = [side // 2 for side in kernel.shape[2:]] * 2
         nodes.append(node)
     used = {name for node in nodes for name in node.input}
     weights = [each for name, each in kernels.items() if name in used]

@@ -74,6 +74,8 @@ def _compare(found: Found, image: Pixels, converted: Converted) -> Tensor:
 
     if ((labels < 0) | (labels >= len(spec.classes))).any():
         raise _Disagreement("gives labels that are no class of the model")
+    if boxes.isnan().any():
+        raise _Disagreement("gives boxes that are not numbers")
     if (scores.diff() > 0).any():
         raise _Disagreement("does not give the best score first")
 

@@ -125,7 +125,7 @@ def add_detections(
 
     rivals = boxes
     if spec.coding.kind != "center_size":
-        # Corner offsets can turn a box inside out. It then overlaps nothing, but ONNX would flip it.
+        # A box that corner offsets turn inside out overlaps nothing, but ONNX would flip it.
         low, high = graph.ops("Split", 2, boxes, axis=2)
         rivals = op("Concat", low, op("Max", low, high), axis=2)
 
