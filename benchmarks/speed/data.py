@@ -115,9 +115,9 @@ def _large_coco(folder: Path) -> Iterator[Row]:
     path = write_large_coco(folder)
     peer, peer_peak = _measure(_PYCOCOTOOLS, path)
     for work, code, goal in (
-        ("Parse COCO, 120,000 images and 860,000 boxes", _PARSE, 2),
+        ("Parse COCO, 120,000 images and 860,000 boxes", _PARSE, 1),
         ("Open it: parse, find and decode 120,000 tiny images, repair", _OPEN, None),
-        ("Open it again", _OPEN, 1),
+        ("Open it again: parse, find and stat the images, repair", _OPEN, None),
     ):
         ours, peak = _measure(code, path)
         note = f"peak memory {peak:,.0f} MiB against {peer_peak:,.0f}"

@@ -5,8 +5,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from multibox.data.dataset import Dataset, Problem, counted
 from multibox.data.source import Data, as_source, require_outside
 from multibox.errors import ConfigError
@@ -88,7 +86,7 @@ def _split_advice(dataset: Dataset) -> list[str]:
     if ready.held_out_from and ready.splits["val"] is not ready.splits["train"]:
         held = counted(len(ready.splits["val"]), "image")
         advice.append(f"Training will hold out {held} of {ready.held_out_from} for validation.")
-    seen = set(np.unique(ready.splits["train"].objects["label"]).tolist())
+    seen = set(ready.splits["train"].objects["label"].tolist())
     if unseen := [name for index, name in enumerate(dataset.classes) if index not in seen]:
         names = ", ".join(unseen[:8]) + (", ..." if len(unseen) > 8 else "")
         advice.append(f"No training box for {counted(len(unseen), 'class')}: {names}")

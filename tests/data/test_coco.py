@@ -80,6 +80,12 @@ def test_numbers_as_text_and_paths_of_another_computer(tmp_path):
     assert contents(dataset) == {"train": {"a.jpg": [("猫", *BOX)]}}
 
 
+def test_an_image_listed_once_per_box_keeps_them_all(tmp_path):
+    path = coco(tmp_path / "a.json", {"a.jpg": [1], "b.jpg": [{"category_id": 2, "iscrowd": 0.0}]})
+    dataset = open_dataset(save(path, path.read_text().replace("b.jpg", "a.jpg")))
+    assert contents(dataset) == {"train": {"a.jpg": [("cat", *BOX), ("dog", *BOX)]}}
+
+
 def test_only_the_bad_boxes_are_dropped(tmp_path):
     bad = [{"bbox": [1, float("nan"), 5, 5]}, {"bbox": []}, {"category_id": 9}, {"image_id": 9}]
     dataset = open_dataset(coco(tmp_path / "a.json", {"a.jpg": [1, *bad]}))

@@ -1,5 +1,6 @@
 import pytest
 
+from multibox.data.files import to_number
 from multibox.data.names import read_names
 from multibox.data.source import open_dataset
 from multibox.errors import DatasetError
@@ -34,6 +35,20 @@ def test_tables_as_people_save_them(folder, text):
     assert not dataset.problems
 
 
+@pytest.mark.parametrize(
+    "text", ["1 234,5", "1\xa0234.5", "1.234,5", "1,234.5", "\uff11234\uff0e5"]
+)
+def test_numbers_that_leave_no_doubt(text):
+    assert to_number(text) == 1234.5
+
+
+def test_an_image_named_in_two_ways_keeps_all_its_boxes(folder):
+    rows = ["é 猫.jpg,100,50,cat,10,5,60,30", "images/É 猫.jpg,100,50,dog,10,5,60,30"]
+    path = save(folder / "a.csv", "\n".join([HEADER, *rows]))
+    for dataset in (open_dataset(path), open_dataset(path, folder)):
+        assert contents(dataset) == {"train": {"é 猫.jpg": [("cat", *BOX), ("dog", *BOX)]}}
+
+
 def test_open_images_codes_and_groups(folder):
     save(folder / "validation-annotations-bbox.csv", f"{OPEN_IMAGES}\né 猫,,/m/1,1,.1,.6,.1,.6,1")
     save(folder / "class-descriptions-boxable.csv", "/m/0,Dog\n/m/1,Cat\n")
@@ -56,6 +71,7 @@ def test_a_split_column_a_background_row_and_a_row_that_slipped(folder):
     [
         ("filename,xmin,ymin,xmax\n", "no column called class, ymax"),
         (f'{HEADER}\né 猫.jpg,100,50,cat,10,5,"1,200",30', "line 2.*thousands or decimals"),
+        (f"{HEADER}\né 猫.jpg,100,50,cat,10,5,1.200,30".replace(",", ";"), "thousands or decimals"),
         (f"{HEADER}\né.jpg".encode("cp1252"), "not UTF-8"),
         (HEADER.encode("utf-16"), "not UTF-8"),
     ],

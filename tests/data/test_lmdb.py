@@ -1,3 +1,5 @@
+import mmap
+
 import lmdb
 import numpy as np
 import pytest
@@ -84,6 +86,16 @@ def test_a_database_cut_short_is_refused(tmp_path, encoded, kept, cause):
     save(file, file.read_bytes()[:kept])
     with pytest.raises(DatasetError, match=rf"data\.mdb.*{cause}"):
         open_dataset(file.parent)
+
+
+def test_a_page_that_would_abort_the_process_is_refused(tmp_path):
+    records = {b"%08d_a.jpg" % n: record({"data": bytes(900), "encoded": True}) for n in range(12)}
+    file = database(tmp_path / "db", records) / "data.mdb"
+    content = bytearray(file.read_bytes())
+    page_start = content.rindex(b"00000011_a.jpg") // mmap.PAGESIZE * mmap.PAGESIZE
+    content[page_start + 10] = 0  # Its flags no longer say that it is a leaf.
+    with pytest.raises(DatasetError, match=r"data\.mdb: Its pages are damaged"):
+        open_dataset(save(file, bytes(content)))
 
 
 def test_a_database_of_something_else_is_refused(tmp_path):

@@ -98,7 +98,21 @@ def test_no_image_is_left_out_or_made_background_without_a_word(tmp_path):
     assert "broken.xml: It is not well-formed" in problem(dataset, "unreadable labels")
     assert "extra.jpg" in problem(dataset, "unlabelled images")
     missing = [str(each) for each in dataset.problems if each.kind == "missing image"]
-    assert len(missing) == 2 and "'ghost'" in missing[0] and "lost.xml" in missing[1]
+    assert len(missing) == 2 and "lost.xml" in missing[0] and "'ghost'" in missing[1]
+
+
+def test_a_split_whose_labels_are_withheld_is_not_background(tmp_path):
+    picture(voc(tmp_path, {"train": "a", "test": "b"}, a=CAT) / "JPEGImages/b.jpg")
+    dataset = open_dataset(tmp_path)
+    assert members(dataset) == {"train": ["a.jpg"]}
+    assert "b.jpg" in problem(dataset, "unlabelled images")
+
+
+def test_subfolders_may_repeat_names(tmp_path):
+    voc(tmp_path, {"train": "x/a", "val": "y/a"}, **{"x/a": CAT, "y/a": voc_object("dog")})
+    dataset = open_dataset(tmp_path)
+    assert contents(dataset)["val"] == {"a.jpg": [("dog", *BOX)]} and not dataset.problems
+    assert dataset.splits["val"][0].image.location.path.endswith("JPEGImages/y/a.jpg")
 
 
 def test_the_devkit_gives_the_papers_07_plus_12(tmp_path):

@@ -98,6 +98,7 @@ TWO_PARTS = {"train": {"a.jpg": [("cat", *BOX)]}, "val": {"a.jpg": [("dog", *BOX
         ("images/{}", "labels/{}", "path: /home/else/pets\ntrain: images/one\nval: [images/two]"),
         ("{}/images", "{}/labels", "train: ../one/images\nval: ../two/images\ntest:"),
         ("{}/images", "{}/labels", "Train: C:\\pets\\one\\images\r\nVALID: C:\\pets\\two\r\n"),
+        ("images/{}", "labels/{}", "train: Images/One\rval: IMAGES/two\r"),
         ("{}", "{}", "path: .\ntrain: one\nval: two/"),
         ("images/{}", "labels/{}", "train: first.txt\nval: second.txt"),
     ],
@@ -116,6 +117,34 @@ def test_a_yaml_may_lie_apart_from_its_data(tmp_path):
     two_parts(tmp_path / "datasets/pets")
     text = "path: ../datasets/pets\ntrain: images/one\nval: images/two\nnames: [cat, dog]"
     assert contents(open_dataset(save(tmp_path / "configs/pets.yaml", text))) == TWO_PARTS
+
+
+def test_a_yaml_above_several_sets_takes_only_its_own(tmp_path):
+    two_parts(tmp_path / "pets")
+    yolo(tmp_path / "cars/test", None, b=DOG)
+    text = "path: pets\ntrain: images/one\nval: images/two\nnames: [cat, dog]"
+    assert contents(open_dataset(save(tmp_path / "pets.yaml", text))) == TWO_PARTS
+
+
+@pytest.mark.parametrize(
+    ("file", "texts"),
+    [
+        ("classes.txt", ("cat\ndog", "dog\ncat")),
+        ("data.yaml", ("names: [cat, dog]", "names: [dog, cat]")),
+    ],
+)
+def test_each_batch_is_numbered_by_its_own_list(tmp_path, file, texts):
+    for batch, text in zip("ab", texts, strict=True):
+        save(yolo(tmp_path / batch, None, **{batch: DOG}) / file, text)
+    dataset = open_dataset(tmp_path)
+    assert contents(dataset) == {"train": {"a.jpg": [("dog", *BOX)], "b.jpg": [("cat", *BOX)]}}
+    assert not dataset.problems
+
+
+def test_a_folder_of_only_empty_files_is_background(tmp_path):
+    picture(yolo(tmp_path, a=DOG) / "negatives/b.jpg")
+    save(tmp_path / "negatives/b.txt", "")
+    assert contents(open_dataset(tmp_path))["train"]["b.jpg"] == []
 
 
 def test_darknets_layout(tmp_path):
@@ -144,6 +173,7 @@ def test_a_label_is_not_given_to_another_splits_image(tmp_path):
         ("names: [no, 010, é, 猫]", ("no", "010", "é", "猫")),
         ("names: [background, cat]", ("cat",)),
         ("names: {1: cat}", ("cat",)),
+        ("nc: 2", ("1",)),
         (None, ("1",)),
     ],
 )
@@ -175,12 +205,13 @@ def test_a_stray_xml_file_does_not_hide_the_set(tmp_path):
     ("text", "cause"),
     [
         ("names: [cat", "not valid YAML"),
+        ("nmaes: [cat]", "must list the classes"),
         ("names: [[cat]]", "must list the classes"),
         ("names: " + "[" * 1000, "nested too deeply"),
         ("names: [cat]\n" + "#" * (1 << 20), "over the limit of 1 MiB"),
         ("names: [café]".encode("cp1252"), "not UTF-8"),
     ],
-    ids=["syntax", "shape", "deep", "large", "cp1252"],
+    ids=["syntax", "misspelt", "shape", "deep", "large", "cp1252"],
 )
 def test_a_broken_yaml_is_named_with_its_cause(tmp_path, text, cause):
     with pytest.raises(DatasetError, match=rf"data\.yaml.*{cause}"):

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from multibox.cli.options import parse_size
-from multibox.console import say
 
 if TYPE_CHECKING:
     from multibox.checking import Check
@@ -49,6 +48,8 @@ def command(
     else:
         print(*filter(None, _sections(result)), sep="\n\n")
     if result.page:
+        from multibox.console import say
+
         say(f"Wrote {result.page}")
 
 

@@ -2,31 +2,30 @@
 
 import difflib
 import re
-from collections import Counter, defaultdict
 
 import numpy as np
 
+from multibox.data.claims import settle_claims
 from multibox.data.dataset import SPLITS, Dataset, counted
 from multibox.data.draft import Draft, Entry
 from multibox.data.files import FileFault
 from multibox.data.names import is_background
 from multibox.data.repair import repair_boxes
-from multibox.data.samples import OBJECT, Location, Samples, StoredImage
+from multibox.data.samples import OBJECT, Samples, StoredImage
 from multibox.data.scan import scan_images
-from multibox.data.tree import folder_of
 from multibox.errors import DatasetError
 
 MAX_BOXES_PER_IMAGE = 100_000
 
 
 def assemble(draft: Draft, *, format: str, source: str) -> Dataset:
-    claims = _settle_claims(draft)
+    claims = settle_claims(draft)
     scans = scan_images(claims)
     for location, scan in scans.items():
         if scan.fault:
             draft.report(str(location), "unreadable image", f"{scan.fault} It is left out.")
             del claims[location]
-    entries = [draft.entries[index] for index in claims.values()]
+    entries = [draft.entries[indices[0]] for indices in claims.values()]
     rows = _rows_of(draft, list(claims.values()))
     saved = _boxes_per_entry(rows, entries)
     rows = repair_boxes(draft, entries, [scans[location] for location in claims], rows)
@@ -34,8 +33,8 @@ def assemble(draft: Draft, *, format: str, source: str) -> Dataset:
     if not usable:
         causes = "".join(f"\n  {problem}" for problem in draft.problems[:5])
         raise DatasetError(
-            f"{source} has no usable labelled image. Keep the images in the data set's folder, "
-            f"under the names that the labels give.{causes}"
+            f"{source} has no usable labelled image. Its labels must name images that are in its "
+            f"folder, and be readable.{causes}"
         )
 
     classes = _classes(draft, entries, rows)
@@ -61,57 +60,14 @@ def assemble(draft: Draft, *, format: str, source: str) -> Dataset:
     return Dataset(format, classes, class_ids, splits, tuple(dict.fromkeys(draft.problems)))
 
 
-def _settle_claims(draft: Draft) -> dict[Location, int]:
-    """The one entry that counts for each image. A held-out split has the better claim."""
-    rivals = defaultdict(list)
-    for index, entry in enumerate(draft.entries):
-        if entry.location:
-            rivals[entry.location].append(index)
-
-    def settle(*order: str | None) -> dict[Location, int]:
-        def weakness(index: int) -> tuple[bool, int]:
-            return draft.entries[index].doubtful, order.index(draft.entries[index].split)
-
-        return {
-            location: min(indices, key=weakness) if len(indices) > 1 else indices[0]
-            for location, indices in rivals.items()
-        }
-
-    claims = settle("val", "test", "train", None)
-    # Where validation merely repeats the training images, they are training images.
-    if not any(draft.entries[index].split in ("train", None) for index in claims.values()):
-        claims = settle("train", None, "val", "test")
-
-    lost = Counter[tuple[str, str, str | None, str | None]]()
-    for location, indices in rivals.items():
-        winner = draft.entries[claims[location]]
-        for loser in (draft.entries[index] for index in indices if index != claims[location]):
-            if (loser.label_file, loser.split) != (winner.label_file, winner.split) or loser.id:
-                lost[_source(loser), _source(winner), loser.split, winner.split] += 1
-    for (unused, used, unused_split, split), count in lost.items():
-        images = counted(count, "image")
-        if unused_split and unused_split != split:
-            message = f"{unused_split} shares {images} with {split}. They are kept in {split} only."
-            draft.report(unused, "overlapping splits", message)
-        else:
-            message = f"It labels {images} already labelled by {used}, which is used instead."
-            choose = " To use these labels, give their path as the data." * (unused != used)
-            draft.report(unused, "second copy of labels", message + choose)
-    return claims
-
-
-def _source(entry: Entry) -> str:
-    """The file of a whole set, or the folder of one image's file."""
-    return folder_of(entry.label_file) if entry.own_file else entry.label_file
-
-
-def _rows_of(draft: Draft, chosen: list[int]) -> np.ndarray:
-    """The chosen entries' boxes, in their order and numbered by it."""
+def _rows_of(draft: Draft, chosen: list[list[int]]) -> np.ndarray:
+    """The boxes of each group of entries, in the groups' order and numbered by it."""
     position = np.full(len(draft.entries), -1)
-    position[chosen] = np.arange(len(chosen))
+    numbers = [number for number, indices in enumerate(chosen) for _ in indices]
+    position[[index for indices in chosen for index in indices]] = numbers
     owner = position[draft.rows["entry"].astype(np.intp)]
     order = np.argsort(owner, kind="stable")[np.count_nonzero(owner < 0) :]
-    rows = draft.rows[order]
+    rows = draft.rows.take(order)
     rows["entry"] = owner[order]
     return rows
 

@@ -79,9 +79,19 @@ _NOT_ASCII = bytes([0, *range(128, 256)])
 def to_number(text: str | None) -> float:
     """A number with a decimal point or comma. Anything else is NaN, which `repair` reports."""
     try:
-        return float((text or "").replace(",", ".").replace("−", "-"))
+        return float(text or "nan")
+    except ValueError:
+        plain = unicodedata.normalize("NFKC", text or "").replace("−", "-")
+    if grouped := _GROUPED.fullmatch(plain.strip()):
+        plain = plain.replace(grouped["mark"], "")
+    try:
+        return float(plain.replace(",", "."))
     except ValueError:
         return math.nan
+
+
+# `1 234`, `1,234.5` and `1.234,5` leave no doubt which mark parts the thousands.
+_GROUPED = re.compile(r"-?\d{1,3}(?P<mark>[ ']|[.,](?=\d{3}[.,]))\d{3}((?!(?P=mark))[.,]\d+)?")
 
 
 def to_flag(text: object) -> bool:

@@ -103,32 +103,43 @@ class _Index:
             self._by_stem[image_key(path)].append(path)
 
     def find(self, wanted: Wanted) -> Found | None:
-        reference = wanted.reference.replace("\\", "/")
+        label_file, reference, by_stem = wanted
+        reference = reference.replace("\\", "/")
         candidates = self._by_stem.get(image_key(reference))
         if not candidates:
             return None
-        labels = folder_of(wanted.label_file) if wanted.by_stem else wanted.label_file
-        named = reference.rpartition("/")[0]
+        labels = folder_of(label_file) if by_stem else label_file
+        named, _, name = reference.rpartition("/")
+        path, rival = candidates[0], None
         if len(candidates) > 1:
-            home = folder_of(wanted.label_file)
-            # The usual places first: ranking is slow where a thousand folders repeat their names.
-            for folder in (home, "/images".join(home.rsplit("/labels", 1))):
-                if (path := f"{folder}/{reference}") in self._paths:
-                    return Found(path)
-        ranked = sorted(
-            (
-                (_fit(labels, named, folder_of(path)), name_of(path) == name_of(reference), path)
-                for path in candidates
-            ),
-            key=lambda row: (row[0].not_mask, row[0].named_folders, row[1], row[0]),
-            reverse=True,
-        )
-        fit, _, path = ranked[0]
-        if wanted.by_stem and fit.split < 0:
+            home = folder_of(label_file)
+            if (by_stem or named) and (usual := self._in_usual_place(home, reference)):
+                return Found(usual)
+
+            def merit(path: str) -> tuple[object, ...]:
+                fit = _fit(labels, named, folder_of(path))
+                return fit.not_mask, fit.named_folders, name_of(path) == name, fit
+
+            path, second, *_ = sorted(candidates, key=merit, reverse=True)
+            rival = second if merit(second) == merit(path) else None
+        fit = _fit(labels, named, folder_of(path))
+        if by_stem and fit.split < 0:
             return None
-        tied = len(ranked) > 1 and ranked[1][:2] == ranked[0][:2]
-        doubtful = fit.split < 0 or bool(named and not fit.named_folders)
-        return Found(path, doubtful, ranked[1][2] if tied else None)
+        return Found(path, fit.split < 0 or bool(named and not fit.named_folders), rival)
+
+    def _in_usual_place(self, home: str, reference: str) -> str | None:
+        """Ranking every candidate would be slow where a thousand folders repeat their names."""
+        for twin in _usual_folders(home):
+            for suffix in ("", ".jpg", ".png", ".jpeg"):
+                if (path := f"{twin}/{reference}{suffix}") in self._paths:
+                    return path
+        return None
+
+
+@lru_cache(maxsize=256)
+def _usual_folders(labels: str) -> tuple[str, ...]:
+    twins = (("/labels", "/images"), ("/Annotations", "/JPEGImages"), ("/annotations", "/images"))
+    return labels, *(new.join(labels.rsplit(old, 1)) for old, new in twins if old in labels)
 
 
 class _Fit(NamedTuple):
@@ -168,10 +179,9 @@ def _shared_start(first: list[str], second: list[str]) -> int:
 
 def image_key(path: str) -> str:
     """A name without what differs between systems and tools: suffix, case and accents' coding."""
-    name = name_of(path).strip()
-    if suffix_of(name) in IMAGE_SUFFIXES:
-        name = name.rpartition(".")[0]
-    return unicodedata.normalize("NFC", name).casefold()
+    name = unicodedata.normalize("NFC", path.rpartition("/")[2]).strip().casefold()
+    stem, dot, suffix = name.rpartition(".")
+    return stem if dot + suffix in IMAGE_SUFFIXES else name
 
 
 def _as_written(wanted: Wanted) -> Found | None:

@@ -1,6 +1,8 @@
 """Caffe's LMDB of AnnotatedDatum records."""
 
 import io
+import subprocess
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,10 +22,21 @@ from multibox.proto.schema import AnnotatedDatum
 # far quicker than decoding an image, so it is opened for each use, by one thread at a time.
 _one_at_a_time = threading.Lock()
 
+# LMDB trusts its pages, and some kinds of damage abort the process. So another walks them first.
+_TRIAL = """
+import lmdb, sys
+database = lmdb.open(sys.argv[1], subdir=False, readonly=True, lock=False)
+for key, value in database.begin(buffers=True).cursor():
+    bytes(key), bytes(value[-1:])
+"""
+
 
 def read_records(path: str) -> Iterator[tuple[bytes, Any]]:
     """Each key of a `data.mdb` with its AnnotatedDatum, or with None if it is not one."""
     with _reading(path) as transaction:
+        trial = subprocess.run([sys.executable, "-P", "-c", _TRIAL, path], capture_output=True)
+        if trial.returncode not in (0, 1):
+            raise FileFault(path, "Its pages are damaged. Copy or make the database again.")
         for key, value in transaction.cursor():
             yield key, _parse(value)
 

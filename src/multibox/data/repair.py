@@ -39,7 +39,7 @@ def repair_boxes(
     wild = relative & ((boxes < -0.5) | (boxes > 1.5)).any(axis=1)
     report(wild, "unreadable box", "is not in fractions of the image, 0 to 1, so it is dropped")
     keep = ~(unreadable | wild)
-    for index in np.unique(owner[~keep]).tolist():
+    for index in set(owner[~keep].tolist()):
         entries[index].damaged = True
 
     swapped = keep & (boxes[:, :2] > boxes[:, 2:]).any(axis=1)
@@ -65,7 +65,7 @@ def repair_boxes(
     overshoots = keep & (np.abs(clipped - boxes) > SILENT_OVERSHOOT).any(axis=1)
     report(overshoots, "box past the edge", "reaches past the image's edge, so it is clipped")
 
-    kept = rows[keep]
+    kept = rows.compress(keep)
     kept["box"] = clipped[keep]
     box_area = (clipped[keep, 2:] - clipped[keep, :2]).prod(axis=1)
     has_area = (
@@ -101,7 +101,7 @@ def _frames(
         misstated[index] = outcome
 
     # A wrong size alone may be a tool's slip. Boxes that need it show that the images were shrunk.
-    suspects = np.isin(owner, resized)
+    suspects = np.bincount(resized, minlength=len(entries))[owner] > 0
     if (boxes[suspects, 2:] > frames[owner[suspects]] * 1.02 + SILENT_OVERSHOOT).any():
         for index in resized:
             frames[index] = entries[index].size

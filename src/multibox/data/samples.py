@@ -121,7 +121,7 @@ class Samples(Sequence[Sample]):
         chosen = np.fromiter(indices, np.int64)
         counts = self.counts[chosen]
         shifts = np.repeat(self._starts[chosen] - (counts.cumsum() - counts), counts)
-        objects = self.objects[np.arange(len(shifts)) + shifts]
+        objects = self.objects.take(np.arange(len(shifts)) + shifts)
         objects["image"] = np.repeat(np.arange(len(chosen)), counts)
         return Samples([self.images[index] for index in chosen.tolist()], objects)
 

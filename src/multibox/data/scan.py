@@ -2,10 +2,11 @@
 
 import hashlib
 import os
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import msgspec
@@ -18,6 +19,9 @@ from multibox.storage import cache_folder, replacing
 
 _CHUNK = 16
 _QUIET_BELOW = 2000
+# Aerial images take hundreds of megabytes each, so not every thread may decode one at once.
+_LARGE_BYTES = 32 << 20
+_few_at_once = threading.Semaphore(2)
 
 
 class Scan(msgspec.Struct, array_like=True, gc=False):
@@ -80,7 +84,8 @@ def _scan(location: Location) -> Scan:
     stamp = _stamp(location)
     try:
         encoded = location.read_bytes()
-        size, orientation = verify_image(encoded, name="It")
+        with _few_at_once if len(encoded) > _LARGE_BYTES else nullcontext():
+            size, orientation = verify_image(encoded, name="It")
     except ImageError as error:
         return Scan(stamp, fault=str(error))
     return Scan(stamp, size, orientation, hashlib.sha256(encoded).hexdigest()[:32])

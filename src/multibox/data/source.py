@@ -1,8 +1,10 @@
 """Opening a data set: find its format, read it, and check it."""
 
+import gc
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -41,10 +43,10 @@ class DataSource(Settings):
         draft = Draft()
         if self.names:
             read_names(self.names)  # A bad file is refused even by a format that has no use for it.
-        formats = [
-            self._read(path, draft, "train" if self.validation else None) for path in self.paths
-        ]
-        formats += [self._read(path, draft, "val") for path in self.validation]
+        with _collector_paused():
+            split = "train" if self.validation else None
+            formats = [self._read(path, draft, split) for path in self.paths]
+            formats += [self._read(path, draft, "val") for path in self.validation]
         if not self.validation:
             voc.join_years(draft)
         source = ", ".join(map(str, (*self.paths, *self.validation)))
@@ -94,6 +96,18 @@ def require_outside(folder: Path, source: DataSource, dataset: Dataset) -> None:
         raise ConfigError(f"{folder} is a file. Name a folder.")
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Readers make millions of objects and no cycles, so looking for cycles only costs time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def _choose_copy(tree: Tree, draft: Draft) -> Copy:
     copies = [copy for module in _FORMATS if (copy := module.find(tree))]
     if not copies:
@@ -102,6 +116,9 @@ def _choose_copy(tree: Tree, draft: Draft) -> Copy:
             "of these formats: VOC XML, COCO JSON, YOLO text, CVAT XML, CSV with a header such as "
             "filename,class,xmin,ymin,xmax,ymax, or Caffe LMDB. Unpack an archive first."
         )
+
+    # A data.yaml with no label files near it is followed only if there is nothing else.
+    copies = [copy for copy in copies if copy.files] or copies
 
     def shortfall(copy: Copy) -> float:
         """A few stray files of one format must not hide a whole set in another."""

@@ -41,7 +41,8 @@ class Fit:
         return float((self.best_ious < COVERED_IOU).sum() / max(len(self.sizes), 1))
 
     def side_at(self, percentile: float) -> float:
-        return float(np.percentile(self.sides, percentile)) if len(self.sizes) else 0.0
+        at = round(percentile / 100 * (len(self.sizes) - 1))
+        return float(np.partition(self.sides, at)[at]) if len(self.sizes) else 0.0
 
 
 def measure_fit(samples: Samples, spec: ModelSpec) -> Fit:

@@ -1,12 +1,9 @@
 """COCO: one JSON file per split, under any name."""
 
 import codecs
-import math
 import re
-from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
-from itertools import chain
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -21,10 +18,11 @@ _OTHER_TASKS = re.compile(
     r"(captions|person_keypoints|stuff|panoptic|image_info|densepose)_.*"
     r"|(coco_)?(dets|detections|predictions|results)\.json"
 )
-_NO_BOX = (math.nan,) * 4
+_NUMBER = re.compile(r"-?\d{1,18}")
+# Annotations become columns a few at a time, while they are in the processor's cache.
+_CHUNK = 2048
 
 _Id = int | str
-_Box = tuple[float | None, ...]
 
 
 # Fields that are not named here, such as the masks that fill most of a file, are never built.
@@ -36,6 +34,17 @@ class _Image(msgspec.Struct, gc=False):
     height: float | None = None
 
 
+class _Box(msgspec.Struct, array_like=True, gc=False):
+    x: float | None = None
+    y: float | None = None
+    width: float | None = None
+    height: float | None = None
+    angle: float | None = None
+
+
+_NO_BOX = _Box()
+
+
 class _Attributes(msgspec.Struct, gc=False):
     difficult: Any = False
 
@@ -45,9 +54,9 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: _Id | None = None
     bbox: _Box | None = None
     area: float | None = None
-    iscrowd: bool | None = False
-    ignore: bool | None = False
-    difficult: bool | None = False
+    iscrowd: bool | float | None = False
+    ignore: bool | float | None = False
+    difficult: bool | float | None = False
     attributes: _Attributes | list[Any] | None = None
     score: float | None = None
 
@@ -62,6 +71,15 @@ class _File(msgspec.Struct):
     images: list[_Image]
     annotations: list[_Annotation] | None = None
     categories: list[_Category] = []
+
+
+class _Ids(dict[Any, int]):
+    """Takes 7 and "7" for the same id, as files mix them. An unknown id gives −1."""
+
+    def __missing__(self, id: _Id | None) -> int:
+        is_number = isinstance(id, str) and _NUMBER.fullmatch(id)
+        self[id] = self.get(int(str(id)) if is_number else str(id), -1)
+        return self[id]
 
 
 def find(tree: Tree) -> Copy | None:
@@ -109,11 +127,11 @@ def read_file(path: str, split: str | None, draft: Draft, *, is_alone: bool = Tr
         draft.report(path, "not labels", "It holds detections or no labels, so it is not used.")
         return set()
 
-    entry_of: dict[str, int] = {}
+    entry_of: dict[_Id, int] = {}
     for image in content.images:
         size = None if image.width is None or image.height is None else (image.width, image.height)
         entry = Entry(path, image.file_name or image.coco_url or "", split, size, id=image.id)
-        index = entry_of.setdefault(str(image.id), len(draft.entries))
+        index = entry_of.setdefault(image.id, len(draft.entries))
         if index == len(draft.entries):
             draft.add(entry)
         elif (first := draft.entries[index].reference) != entry.reference:
@@ -124,12 +142,14 @@ def read_file(path: str, split: str | None, draft: Draft, *, is_alone: bool = Tr
             )
 
     names = _category_names(path, content.categories)
-    ids = {name: int(id) for id, name in names.items() if re.fullmatch(r"-?\d{1,18}", id)}
+    ids = {name: int(id) for id, name in names.items() if _NUMBER.fullmatch(id)}
     if len(ids) == len(set(names.values())):
         draft.declare(sorted(ids, key=ids.__getitem__), ids)
     else:
         draft.declare(names.values())
-    _add_boxes(path, annotations, entry_of, names, draft)
+    names = names or {str(a.category_id): str(a.category_id) for a in annotations}
+    label_of = {id: draft.label(name) for id, name in names.items()}
+    _add_boxes(path, annotations, _Ids(entry_of), _Ids(label_of), draft)
     parents = {
         to_name(c.supercategory or "") for c in content.categories if c.supercategory != c.name
     }
@@ -140,11 +160,12 @@ def _decode(path: str) -> _File:
     content = read_bytes(path).removeprefix(codecs.BOM_UTF8)
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise not_utf8(path)
-    if b"NaN" in content or b"Infinity" in content:
-        # Python's own json module writes these, though JSON has no such numbers.
-        content = re.sub(rb"(?<=[\[,:\s])(NaN|-?Infinity)(?=\s*[\],}])", b"null", content)
+    decode = msgspec.json.Decoder(_File, strict=False).decode
     try:
-        return msgspec.json.decode(content, type=_File, strict=False)
+        with suppress(msgspec.DecodeError):
+            return decode(content)
+        # Python's own json module writes these, though JSON has no such numbers.
+        return decode(re.sub(rb"(NaN|-?Infinity)(?=\s*[\],}])", b"null", content))
     except UnicodeDecodeError:
         raise not_utf8(path) from None
     except RecursionError:
@@ -175,46 +196,49 @@ def _category_names(path: str, categories: list[_Category]) -> dict[str, str]:
 def _add_boxes(
     path: str,
     annotations: list[_Annotation],
-    entry_of: dict[str, int],
-    names: dict[str, str],
+    entry_of: _Ids,
+    label_of: _Ids,
     draft: Draft,
 ) -> None:
-    def column(values: Iterable[Any], width: int = 1) -> np.ndarray:
-        return np.fromiter(values, float, width * len(annotations))
-
-    def looked_up(field: str, table: dict[str, int]) -> np.ndarray:
-        ids = list(map(attrgetter(field), annotations))
-        by_id = {id: table.get(str(id), -1) for id in set(ids)}
-        return column(map(by_id.__getitem__, ids))
-
-    if not names:
-        names = {str(a.category_id): str(a.category_id) for a in annotations}
-    rows = np.zeros(len(annotations), ROW)
-    rows["entry"] = looked_up("image_id", entry_of)
-    rows["label"] = looked_up("category_id", {id: draft.label(n) for id, n in names.items()})
-    boxes = (a.bbox if a.bbox and len(a.bbox) == 4 else _NO_BOX for a in annotations)
-    rows["box"] = column(chain.from_iterable(boxes), 4).reshape(-1, 4)
-    with np.errstate(over="ignore", invalid="ignore"):
-        rows["box"][:, 2:] += rows["box"][:, :2]
-    rows["area"] = column(map(attrgetter("area"), annotations))
-    rows["crowd"] = column(a.iscrowd is True for a in annotations)
-    rows["difficult"] = column(
-        a.difficult
-        or a.ignore
-        or (isinstance(a.attributes, _Attributes) and to_flag(a.attributes.difficult))
-        for a in annotations
-    )
-
-    orphans, unnamed = rows["entry"] < 0, rows["label"] < 0
-    if orphans.any():
+    orphans = []
+    for start in range(0, len(annotations), _CHUNK):
+        chunk = annotations[start : start + _CHUNK]
+        rows = _columns(chunk, entry_of, label_of)
+        faulty = (rows["entry"] < 0) | (rows["label"] < 0)
+        for index in np.flatnonzero(faulty).tolist():
+            if rows["entry"][index] < 0:
+                orphans.append(chunk[index].image_id)
+            else:
+                fault = f"has the category_id {chunk[index].category_id!r}, which is not listed"
+                draft.drop_box(int(rows["entry"][index]), fault)
+        draft.add_rows(rows[~faulty] if faulty.any() else rows)
+    if orphans:
         draft.report(
             path,
             "box without an image",
-            f"Dropped because their image_id, such as {annotations[orphans.argmax()].image_id!r}, "
-            f"is not among the images: {counted(int(orphans.sum()), 'box')}.",
+            f"Dropped because their image_id, such as {orphans[0]!r}, is not among the images: "
+            f"{counted(len(orphans), 'box')}.",
         )
-    for index in np.flatnonzero(unnamed & ~orphans).tolist():
-        fault = f"has the category_id {annotations[index].category_id!r}, which is not listed"
-        draft.drop_box(int(rows["entry"][index]), fault)
-    faulty = orphans | unnamed
-    draft.add_rows(rows[~faulty] if faulty.any() else rows)
+
+
+def _columns(chunk: list[_Annotation], entry_of: _Ids, label_of: _Ids) -> np.ndarray:
+    """NumPy turns None into NaN, which `repair` reports."""
+    rows = np.zeros(len(chunk), ROW)
+    rows["entry"] = [entry_of[a.image_id] for a in chunk]
+    rows["label"] = [label_of[a.category_id] for a in chunk]
+    boxes = [a.bbox if a.bbox and not a.bbox.angle else _NO_BOX for a in chunk]
+    corners = rows["box"].T
+    corners[0], corners[1] = [box.x for box in boxes], [box.y for box in boxes]
+    corners[2], corners[3] = [box.width for box in boxes], [box.height for box in boxes]
+    with np.errstate(over="ignore", invalid="ignore"):
+        corners[2:] += corners[:2]
+    rows["area"] = [a.area for a in chunk]
+    rows["crowd"][[n for n, a in enumerate(chunk) if a.iscrowd]] = 1
+    flagged = [n for n, a in enumerate(chunk) if a.difficult or a.ignore or a.attributes]
+    rows["difficult"][flagged] = [_is_difficult(chunk[n]) for n in flagged]
+    return rows
+
+
+def _is_difficult(annotation: _Annotation) -> bool:
+    from_cvat = to_flag(getattr(annotation.attributes, "difficult", False))
+    return bool(annotation.difficult or annotation.ignore or from_cvat)

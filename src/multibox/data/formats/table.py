@@ -28,11 +28,12 @@ _COLUMNS = {
     "crowd": ("isgroupof", "iscrowd", "crowd"),
     "split": ("split", "subset", "set"),
 }
-_GROUPED = re.compile(r"[1-9]\d{0,2},\d{3}")
+_UNCLEAR = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 
 class _Header(NamedTuple):
     line: int
+    cells: list[str]
     delimiter: str
     columns: dict[str, int]
     is_open_images: bool
@@ -60,43 +61,61 @@ def _read_file(path: str, request: Request) -> None:
     header = _find_header(path)
     words = _descriptions(tree, path) if header.is_open_images else {}
     entry_of: dict[tuple[str, str], int] = {}
-    split, heading = tree.split_of(path), None
-    grouped: tuple[int, str] | None = None
-    has_decimal_commas = False
+    first_row, split, marks = len(draft.rows), tree.split_of(path), _Marks()
     for line, cells in _rows(path, header.delimiter):
-        heading = cells if line == header.line else heading
-        if line <= header.line or cells == heading or not any(map(str.strip, cells)):
+        if line <= header.line or cells == header.cells or not any(map(str.strip, cells)):
             continue
         row = {name: cells[at].strip() for name, at in header.columns.items() if at < len(cells)}
-        key = row.get("image", ""), row.get("split", "")
+        image, part = key = row.get("image", ""), row.get("split", "")
         if (entry := entry_of.get(key)) is None:
             size = to_size(row.get("width") or None, row.get("height") or None)
-            entry = entry_of[key] = draft.add(
-                Entry(path, key[0], split_named(key[1]) or split, size)
-            )
+            entry = entry_of[key] = draft.add(Entry(path, image, split_named(part) or split, size))
         corners = [row.get(corner, "") for corner in _CORNERS]
-        if any(map(str.strip, cells[len(heading or ()) :])):
+        if any(map(str.strip, cells[len(header.cells) :])):
             fault = "has more cells than the header (put quotes around a value with a comma)"
             draft.drop_box(entry, fault, line=line)
         elif any(corners) or row.get("class"):  # A row with only an image marks background.
-            for cell in (cell for cell in corners if "," in cell):
-                grouped = grouped or ((line, cell) if _GROUPED.fullmatch(cell) else None)
-                has_decimal_commas |= not _GROUPED.fullmatch(cell)
-            box, name = [to_number(cell) for cell in corners], row.get("class", "")
-            difficult, crowd = to_flag(row.get("difficult")), to_flag(row.get("crowd"))
-            name = words.get(name, name)
-            draft.add_box(entry, name, box, difficult=difficult, crowd=crowd, line=line)
-    if grouped and not has_decimal_commas:
-        raise FileFault(
-            path,
-            f"On line {grouped[0]}, the comma in {grouped[1]!r} may mark thousands or decimals. "
-            "Save the numbers without a thousands separator, and with a decimal point.",
-        )
+            marks.note(corners, line)
+            name = row.get("class", "")
+            draft.add_box(
+                entry,
+                words.get(name, name),
+                map(to_number, corners),
+                difficult=to_flag(row.get("difficult")),
+                crowd=to_flag(row.get("crowd")),
+                line=line,
+            )
+    marks.refuse_if_unclear(path, header.delimiter)
     # Open Images' header has been borrowed for pixels, and TensorFlow's for fractions.
-    boxes = draft.rows["box"][draft.rows["entry"] >= min(entry_of.values(), default=0)]
-    relative = 2 * (boxes[:, 2:] <= 1.5).all(axis=1).sum() > len(boxes)
+    boxes = draft.rows["box"][first_row:]
+    relative = bool(2 * (boxes[:, 2:] <= 1.5).all(axis=1).sum() > len(boxes))
     for entry in entry_of.values():
-        draft.entries[entry].relative = bool(relative)
+        draft.entries[entry].relative = relative
+
+
+class _Marks:
+    """`1,600` and `1.600` are decimals only where the rest of the file shows that they are."""
+
+    def __init__(self) -> None:
+        self._decimal: set[str] = set()
+        self._unclear: dict[str, tuple[int, str]] = {}
+
+    def note(self, cells: list[str], line: int) -> None:
+        for cell in cells:
+            if match := _UNCLEAR.fullmatch(cell):
+                self._unclear.setdefault(match[1], (line, cell))
+            elif "," in cell or "." in cell:
+                self._decimal.add("," if cell.rfind(",") > cell.rfind(".") else ".")
+
+    def refuse_if_unclear(self, path: str, delimiter: str) -> None:
+        decimal = self._decimal or ({"."} if delimiter != ";" else set())
+        for mark, (line, cell) in self._unclear.items():
+            if mark not in decimal:
+                raise FileFault(
+                    path,
+                    f"On line {line}, the {mark!r} in {cell!r} may mark thousands or decimals. "
+                    "Save the numbers without a thousands separator.",
+                )
 
 
 def _find_header(path: str) -> _Header:
@@ -111,7 +130,7 @@ def _find_header(path: str) -> _Header:
                 if (known := [name for name in spellings if name in names])
             }
             if columns.keys() >= {"image", "class", *_CORNERS}:
-                return _Header(line, delimiter, columns, "labelname" in names)
+                return _Header(line, cells, delimiter, columns, "labelname" in names)
             nearest = max(nearest, columns, key=len)
     missing = [_COLUMNS["image"][0]] * ("image" not in nearest)
     missing += [name for name in ("class", *_CORNERS) if name not in nearest]

@@ -11,22 +11,19 @@ from multibox.data.files import (
     MAX_FILE_BYTES,
     FileFault,
     peek,
-    read_lines,
     read_xml,
     to_flag,
     to_number,
     to_size,
 )
 from multibox.data.finder import Wanted, image_key
+from multibox.data.formats.voc_lists import SplitLists, find_lists, splits_in
 from multibox.data.names import is_names_file, read_names
 from multibox.data.tree import (
     Tree,
     by_folder,
     folder_of,
-    listing,
     name_of,
-    scan_folder,
-    split_named,
     stem_of,
     suffix_of,
     walk,
@@ -34,9 +31,6 @@ from multibox.data.tree import (
 from multibox.errors import DatasetError
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
-
-_Listed = dict[str, tuple[str, str, set[str]]]
-"""By image key: the name as listed, a list that has it, and its splits."""
 
 
 def find(tree: Tree) -> Copy | None:
@@ -65,46 +59,36 @@ def join_years(draft: Draft) -> None:
 
 
 def _read(folders: dict[str, list[str]], request: Request) -> None:
-    tree, finder, draft, names = request
-    start, stated_names, homes = len(draft.entries), {}, defaultdict(dict)
+    tree, _, draft, _ = request
+    by_lists: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for folder, files in folders.items():
-        homes[tuple(_split_lists(tree, folder))][folder] = files
-        for path in [names] if names else _names_files(tree, folder):
-            try:
-                draft.declare(read_names(path))
-            except DatasetError as error:  # The XML files name their classes, so it is not needed.
-                cause = str(error).removeprefix(path).lstrip(":, ")
-                draft.report(path, "unreadable class list", f"It is not used. {cause}")
-    for lists, members in homes.items():
-        listed = _read_lists(lists, draft)
-        for folder, files in members.items():
-            unlisted = []
-            for path in files:
-                splits: set[str] | set[str | None] = {tree.split_of(folder)}
-                if listed:
-                    splits = listed.get(image_key(stem_of(path)), ("", "", set[str]()))[2]
-                if not splits:
-                    unlisted.append(path)
-                for split in sorted(splits, key=str):
-                    if (stated := _read_file(path, split, draft)) is not None:
-                        stated_names[len(draft.entries) - 1] = stated
-            _report_unlisted(unlisted, request)
-        labelled = {image_key(stem_of(path)) for files in members.values() for path in files}
-        _add_listed_without_labels([v for k, v in listed.items() if k not in labelled], request)
-
-    # A file's own name is the convention; the name inside it is often stale, so it comes second.
-    entries = {index: draft.entries[index] for index in stated_names if index >= start}
-    found = finder.find([Wanted(e.label_file, e.reference, True) for e in entries.values()])
-    lost = [index for index, image in zip(entries, found, strict=True) if image is None]
-    second = finder.find([Wanted(entries[i].label_file, stated_names[i], True) for i in lost])
-    retried = dict(zip(lost, second, strict=True))
-    for (index, entry), image in zip(entries.items(), found, strict=True):
-        fallback = retried.get(index)
-        draft.place(entry, image or (fallback and fallback._replace(doubtful=True)))
+        by_lists[find_lists(tree, folder)] += files
+        _declare_classes(folder, request)
+    for paths, files in by_lists.items():
+        lists, read, unlisted = SplitLists(paths), [], []
+        for path in files:
+            splits = lists.splits_of(path) if lists.lines else [tree.split_of(folder_of(path))]
+            unlisted += [path] * (not splits)
+            read += [pair for split in splits if (pair := _read_file(path, split, draft))]
+        _locate(read, request)
+        _report_unlisted(unlisted, request)
+        _add_listed_without_labels(lists, files, request)
 
 
-def _read_file(path: str, split: str | None, draft: Draft) -> str | None:
-    """Add one image and its objects. Returns the file name that the XML states."""
+def _locate(read: list[tuple[Entry, str]], request: Request) -> None:
+    """A file's own name is the convention; the name inside is often stale, so it comes second."""
+    finder = request.finder
+    found = finder.find([Wanted(entry.label_file, entry.reference, True) for entry, _ in read])
+    lost = [index for index, image in enumerate(found) if image is None]
+    retried = finder.find([Wanted(read[i][0].label_file, read[i][1], True) for i in lost])
+    for index, image in zip(lost, retried, strict=True):
+        found[index] = image and image._replace(doubtful=True)
+    for (entry, _), image in zip(read, found, strict=True):
+        request.draft.place(entry, image)
+
+
+def _read_file(path: str, split: str | None, draft: Draft) -> tuple[Entry, str] | None:
+    """Add one image and its objects. Returns its entry, and the file name that the XML states."""
     try:
         root = read_xml(path, MAX_FILE_BYTES)
         if _tag(root) != "annotation":
@@ -135,7 +119,7 @@ def _read_file(path: str, split: str | None, draft: Draft) -> str | None:
             difficult=to_flag(fields.get("difficult")),
             crowd=to_flag(fields.get("iscrowd")),
         )
-    return stated
+    return draft.entries[entry], stated
 
 
 def _tag(element: Element) -> str:
@@ -146,49 +130,17 @@ def _texts(element: Element) -> dict[str, str]:
     return {_tag(child): child.text or "" for child in element}
 
 
-def _names_files(tree: Tree, folder: str) -> list[str]:
-    """A list beside the labels or just above them; further up it may be another set's."""
-    found = tree.nearest(folder, is_names_file)
-    return [path for path in found if tree.holds(path) or folder_of(path) == folder_of(folder)][:1]
-
-
-def _split_lists(tree: Tree, folder: str) -> list[str]:
-    if tree.file:
-        return [tree.file] if suffix_of(tree.file) == ".txt" else []
-    home = folder_of(folder)
-    while True:
-        for sets in scan_folder(home)[1]:
-            if name_of(sets).casefold() == "imagesets":
-                main = [path for path in scan_folder(sets)[1] if name_of(path).casefold() == "main"]
-                return [path for path in listing([*main, sets][0]) if suffix_of(path) == ".txt"]
-        if home == tree.root or not tree.holds(home):
-            break
-        home = folder_of(home)
-    beside = listing(tree.root)
-    return [p for p in beside if re.fullmatch(r"(?i)(train|val|test)[a-z]*\.txt", name_of(p))]
-
-
-def _read_lists(lists: tuple[str, ...], draft: Draft) -> _Listed:
-    listed: _Listed = {}
-    # Lists such as `trainval` and `default` only add what no list of one split has.
-    is_broad = {
-        p: not split_named(name_of(p)) or bool(re.search("(?i)train.?val", name_of(p)))
-        for p in lists
-    }
-    for path in sorted(lists, key=is_broad.__getitem__):
-        # One class's list, such as `dog_train.txt`, has a flag after every image.
-        flagged = "_" in name_of(path) and re.match(rb"\s*\S+\s+(-1|0|1)\s*\n", peek(path) + b"\n")
-        if flagged and len(lists) > 1:
-            continue
-        split = split_named(name_of(path)) or "train"
-        for _, line in read_lines(path):
-            # Caffe's lists follow each image with its XML file.
-            name = line.split()[0] if flagged else re.sub(r"(?i)\s+\S+\.xml$", "", line)
-            name = name.replace("\\", "/").removesuffix(".xml")
-            splits = listed.setdefault(image_key(name), (name, path, set()))[2]
-            if not (splits and is_broad[path]):
-                splits.add(split)
-    return listed
+def _declare_classes(folder: str, request: Request) -> None:
+    """From a list in the data set, or just above its labels; further up it may be another's."""
+    tree, _, draft, names = request
+    nearby = tree.nearest(folder, is_names_file)
+    own = [path for path in nearby if tree.holds(path) or folder_of(path) == folder_of(folder)]
+    for path in [names] if names else own[:1]:
+        try:
+            draft.declare(read_names(path))
+        except DatasetError as error:  # The XML files name their classes, so it is not needed.
+            cause = str(error).removeprefix(path).lstrip(":, ")
+            draft.report(path, "unreadable class list", f"It is not used. {cause}")
 
 
 def _report_unlisted(paths: list[str], request: Request) -> None:
@@ -202,15 +154,18 @@ def _report_unlisted(paths: list[str], request: Request) -> None:
         )
 
 
-def _add_listed_without_labels(rest: list[tuple[str, str, set[str]]], request: Request) -> None:
+def _add_listed_without_labels(lists: SplitLists, files: list[str], request: Request) -> None:
     """Someone chose these images for a split, and labelImg saves no file for an empty one."""
-    draft = request.draft
-    found = request.finder.find([Wanted(path, name) for name, path, _ in rest])
-    for (name, path, splits), image in zip(rest, found, strict=True):
+    draft, labelled = request.draft, {image_key(stem_of(path)) for path in files}
+    has_labels = {line.list_file for key in labelled for line in lists.lines.get(key, ())}
+    rest = [lines for key, lines in lists.lines.items() if key not in labelled]
+    found = request.finder.find([Wanted(lines[0].list_file, lines[0].name) for lines in rest])
+    for lines, image in zip(rest, found, strict=True):
+        path, name, _ = lines[0]
         if image is None:
             draft.report(path, "missing image", f"It lists {name!r}, which has no image or XML.")
-            continue
-        message = f"{name_of(path)} lists it, but it has no XML, so it counts as background."
-        draft.report(image.path, "image without a label file", message)
-        for split in sorted(splits):
-            draft.place(draft.entries[draft.add(Entry(path, name, split))], image)
+        elif path in has_labels:  # Otherwise its labels are withheld, as a contest's are.
+            message = f"{name_of(path)} lists it, but it has no XML, so it counts as background."
+            draft.report(image.path, "image without a label file", message)
+            for split in splits_in(lines):
+                draft.place(draft.entries[draft.add(Entry(path, name, split))], image)

@@ -3,13 +3,20 @@
 import difflib
 import math
 import re
-from functools import partial
+from collections import defaultdict
+from functools import cache, partial
 
 from multibox.data.dataset import counted
 from multibox.data.draft import Copy, Draft, Entry, Request
 from multibox.data.files import MAX_FILE_BYTES, FileFault, peek, read_lines, to_name, to_number
 from multibox.data.finder import Found, Wanted, image_key
-from multibox.data.formats.yolo_layout import Layout, is_config, is_image_list, read_layout
+from multibox.data.formats.yolo_layout import (
+    Layout,
+    find_descriptions,
+    is_config,
+    is_image_list,
+    read_layout,
+)
 from multibox.data.names import is_names_file
 from multibox.data.tree import Tree, by_folder, folder_of, name_of, stem_of, suffix_of
 
@@ -26,31 +33,45 @@ def find(tree: Tree) -> Copy | None:
     has_config = any(map(is_config, tree.labels(".yaml", ".yml", ".data")))
     if not texts and not has_config:
         return None
-    return Copy("yolo", texts or [tree.given], partial(_read, texts), file_per_image=True)
+    return Copy("yolo", texts, partial(_read, texts), file_per_image=True)
 
 
 def label_files(paths: list[str], tree: Tree) -> list[str]:
-    """The text files of each folder that holds rows of boxes, or is meant to."""
-    texts = [path for path in paths if suffix_of(path) == ".txt"]
-    others = {path for path in texts if is_names_file(path) or _NOT_LABELS.fullmatch(name_of(path))}
-    pictured = set(map(image_key, tree.images)) if others else set()
-    texts = [path for path in texts if path not in others or image_key(stem_of(path)) in pictured]
-    folders = by_folder(texts)
-    sure = {
-        folder for folder, files in folders.items() if any(_ROW.search(peek(f, 512)) for f in files)
-    }
+    """The text files of each folder that holds rows of boxes, or only the empty files of none."""
+    pictured = cache(lambda: set(map(image_key, tree.images)))
+
+    def may_be_labels(path: str) -> bool:
+        if is_names_file(path) or _NOT_LABELS.fullmatch(name_of(path)):
+            return image_key(stem_of(path)) in pictured()
+        return not (re.match(r"(?i)train|val|test", name_of(path)) and is_image_list(path))
+
+    def is_telling(path: str) -> bool:
+        head = peek(path, 512).strip()
+        return bool(_ROW.search(head)) if head else image_key(stem_of(path)) in pictured()
+
+    folders = by_folder(path for path in paths if suffix_of(path) == ".txt" and may_be_labels(path))
+    sure = {folder for folder, files in folders.items() if any(map(is_telling, files))}
+    usual = re.compile(r"(?i)/labels(/[^/]+)?$|/obj_\w+_data$")
     return [
         path
         for folder, files in folders.items()
-        if folder in sure or (sure and re.search(r"(?i)/labels(/[^/]+)?$|/obj_\w+_data$", folder))
+        if folder in sure or (sure and usual.search(folder))
         for path in files
-        if not re.match(r"(?i)train|val|test", name_of(path)) or not is_image_list(path)
     ]
 
 
 def _read(files: list[str], request: Request) -> None:
+    """Parts of a set may number their classes differently, each by the list nearest to it."""
+    parts: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for folder, members in (by_folder(files) or {request.tree.root: []}).items():
+        parts[find_descriptions(request.tree, folder)] += members
+    for descriptions, members in parts.items():
+        folder = folder_of(members[0]) if members else request.tree.root
+        _read_part(members, read_layout(request, descriptions, folder), request)
+
+
+def _read_part(files: list[str], layout: Layout, request: Request) -> None:
     tree, finder, draft, _ = request
-    layout = read_layout(request, folder_of(files[0]) if files else tree.root)
     draft.declare(layout.names.values())
     files = list(dict.fromkeys(files + label_files(layout.files_elsewhere, tree)))
     finder.include(layout.files_elsewhere)

@@ -19,7 +19,18 @@ from multibox.data.names import (
     read_yaml,
     yaml_names,
 )
-from multibox.data.tree import folder_of, is_within, name_of, split_named, suffix_of, walk
+from multibox.data.tree import (
+    Tree,
+    folder_of,
+    is_within,
+    name_of,
+    scan_folder,
+    split_named,
+    suffix_of,
+    walk,
+)
+
+_MAX_DEPTH = 64
 
 
 @dataclass
@@ -41,53 +52,72 @@ class Layout:
         splits = [split for folder, split in self.folders if is_within(image, folder)]
         if splits := splits + self.listed.get(image, []):
             return list(dict.fromkeys(splits))
-        return [] if (suggested or "train") in self.defined else [suggested]
+        # A YAML may lie above other data sets too, whose splits are not this one's.
+        homes = [folder for folder, _ in self.folders]
+        is_foreign = len(set(homes)) > 1 and not is_within(image, posixpath.commonpath(homes))
+        return [] if is_foreign or (suggested or "train") in self.defined else [suggested]
 
 
 def is_config(path: str) -> bool:
+    if name_of(path).lower() == "data.yaml":
+        return True
     if suffix_of(path) == ".data":
         return bool(re.search(rb"names\s*=", peek(path)))
     return suffix_of(path) in YAML_SUFFIXES and bool(
-        re.search(rb"(?im)(^|[{,])[ \t\"']*names[ \"']*:", peek(path, 1 << 16))
+        re.search(rb"(?im)(^|[{,\r])[ \t\"']*names[ \"']*:", peek(path, 1 << 16))
     )
 
 
 def is_image_list(path: str) -> bool:
-    lines = peek(path).decode().split("\n") if suffix_of(path) == ".txt" else []
+    lines = peek(path).decode().splitlines() if suffix_of(path) == ".txt" else []
     return any(suffix_of(line.strip()) in IMAGE_SUFFIXES for line in lines[:5])
 
 
-def read_layout(request: Request, labels: str) -> Layout:
-    """Read the files nearest to the folder `labels`."""
+def find_descriptions(tree: Tree, labels: str) -> tuple[str, ...]:
+    """The YAML or names files that may describe the folder `labels`, the likeliest first."""
+    given = [tree.file] if tree.file else []
+    if chosen := [path for path in given if _is_yaml(path) or is_names_file(path)]:
+        return tuple(chosen)
+    # labelImg leaves a classes.txt among the labels, which the set's data.yaml outranks.
+    above = tree.nearest(labels, _is_yaml)
+    found = (
+        [*filter(tree.holds, above)]
+        or [*filter(_is_yaml, tree.labels(*YAML_SUFFIXES))]
+        or [*filter(tree.holds, tree.nearest(labels, is_names_file))]
+        or [*filter(is_names_file, [] if given else tree.files)]
+        or tree.nearest(labels, lambda path: _is_yaml(path) or is_names_file(path))
+    )
+    return tuple(sorted(found, key=lambda p: (name_of(p) != "data.yaml", p.count("/"))))
+
+
+def _is_yaml(path: str) -> bool:
+    return suffix_of(path) in YAML_SUFFIXES and is_config(path)
+
+
+def read_layout(request: Request, descriptions: tuple[str, ...], labels: str) -> Layout:
     tree, draft = request.tree, request.draft
     layout = Layout(tree.given)
     given = [tree.file] if tree.file else []
-
-    def is_yaml(path: str) -> bool:
-        return suffix_of(path) in YAML_SUFFIXES and is_config(path)
-
-    def describes(path: str) -> bool:
-        return is_yaml(path) or is_names_file(path)
-
-    nearby = [*filter(describes, given)] or tree.nearest(labels, describes)
-    # labelImg leaves a classes.txt among the labels, which a data.yaml above them outranks.
-    configs = [*filter(is_yaml, given or tree.files)] or [*filter(is_yaml, nearby)]
-    if configs:
-        configs.sort(key=lambda path: (name_of(path) != "data.yaml", path.count("/")))
-        config = read_yaml(configs[0])
-        layout.source, layout.names = configs[0], yaml_names(config, configs[0])
-        layout.has_keypoints = "kpt_shape" in config
-        if tree.holds(configs[0]):
-            _read_splits(config, layout, request)
-    elif nearby := nearby or [*filter(is_names_file, tree.files)]:
-        layout.names = read_numbered_names(request.names or nearby[0])
-    for other in (configs or nearby)[1:]:
-        message = f"It is not used; {(configs or nearby)[0]} is. To use it, give it as the data."
+    for path in descriptions[:1]:
+        if _is_yaml(path):
+            config = read_yaml(path)
+            layout.source = path
+            # Ultralytics takes a count of classes in place of their names.
+            layout.names = (
+                {} if "nc" in config and "names" not in config else yaml_names(config, path)
+            )
+            layout.has_keypoints = "kpt_shape" in config
+            if tree.holds(path):
+                _read_splits(config, layout, request)
+        elif not request.names:
+            layout.names = read_numbered_names(path)
+    for other in descriptions[1:]:
+        message = f"It is not used; {descriptions[0]} is. To use it, give it as the data."
         draft.report(other, "second copy of labels", message)
     if request.names:
         layout.names = read_numbered_names(request.names)
     if not layout.names:
-        message = "There is no data.yaml or classes.txt, so the classes are named by number."
+        message = "No data.yaml or classes.txt names the classes, so they are named by number."
         draft.report(labels, "no class names", message)
 
     if chosen := [*filter(is_image_list, given)]:
@@ -127,15 +157,24 @@ def _read_splits(config: dict[str, Any], layout: Layout, request: Request) -> No
 def _resolve(home: str, base: str, written: str) -> str | None:
     """A path's tail under the YAML's own folder comes first, as a set is often moved or copied."""
     written = posixpath.join(base.replace("\\", "/"), written.replace("\\", "/"))
-    parts = [part for part in written.split("/") if part not in ("", ".", "..")]
+    parts = [part for part in written.split("/") if part not in ("", ".", "..")][-_MAX_DEPTH:]
     tails = ["/".join(parts[start:]) for start in range(len(parts))] or ["."]
     # The bare `images` of `valid/images` would be every split's.
     last = tails[-1:] if not any(map(split_named, parts[-2:-1])) else []
     for candidate in (*tails[: max(1, len(tails) - 1)], written, *last):
-        path = posixpath.normpath(posixpath.join(home, candidate))
-        if os.path.isfile(path) or (os.path.isdir(path) and not is_within(folder_of(home), path)):  # noqa: PTH112, PTH113
+        path = _existing(posixpath.normpath(posixpath.join(home, candidate)))
+        if path and not is_within(folder_of(home), path):
             return path
     return None
+
+
+def _existing(path: str) -> str | None:
+    """The file or folder at this path, in whatever letter case, since Windows minds none."""
+    if os.path.isfile(path) or os.path.isdir(path):  # noqa: PTH112, PTH113
+        return path
+    parent = _existing(folder_of(path)) if 0 < path.count("/") < _MAX_DEPTH else None
+    files, folders = scan_folder(parent) if parent else ([], [])
+    return next((p for p in files + folders if name_of(p).lower() == name_of(path).lower()), None)
 
 
 def _read_list(path: str, split: str, layout: Layout, request: Request) -> None:
