@@ -1,20 +1,19 @@
 """Fine-tune a Caffe face detector on raccoons with its own solver file, and hand it back to OpenCV.
 
-    python -m benchmarks.caffe_finetune REAL_DATA --minutes 10
+    python -m benchmarks.caffe_finetune --minutes 10
 
 Prints one JSON object, and exits with 1 if AP50 is below 0.3 or OpenCV 4 finds other detections.
 """
 
-import argparse
 import json
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from benchmarks import options
 from multibox.data.source import open_dataset
 from multibox.inference.detector import load
 
@@ -23,21 +22,18 @@ SCORE_TOLERANCE, PIXEL_TOLERANCE = 0.01, 1.0
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds caffe/ and raccoon/")
+    parser = options.parser(__doc__)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--score", type=float, default=0.5, help="compare detections above this")
-    parser.add_argument("--out", type=Path, help="a new folder in which to keep the run")
     given = parser.parse_args()
     source, raccoon = given.data / "caffe/models/yufacedetectnet_v1", given.data / "raccoon"
-    with tempfile.TemporaryDirectory() as scratch:
-        run = given.out or Path(scratch) / "run"
-        model, exported = run / "best.safetensors", run / "raccoon.prototxt"
-        job = ("--solver", source / "solver.prototxt", "--weights", source / "weights.caffemodel")
-        _multibox("train", raccoon, *job, "--minutes", given.minutes, "--out", run)
-        scores = json.loads(_multibox("eval", model, raccoon, "--json"))
-        _multibox("export", model, "--to", "caffe", "--out", exported)
-        compared, unmatched = _compare(model, exported, raccoon, given.score)
+    run = options.scratch_folder(given.out) / "run"
+    model, exported = run / "best.safetensors", run / "raccoon.prototxt"
+    job = ("--solver", source / "solver.prototxt", "--weights", source / "weights.caffemodel")
+    _multibox("train", raccoon, *job, "--minutes", given.minutes, "--out", run)
+    scores = json.loads(_multibox("eval", model, raccoon, "--json"))
+    _multibox("export", model, "--to", "caffe", "--out", exported)
+    compared, unmatched = _compare(model, exported, raccoon, given.score)
     result = {"minutes": given.minutes, "ap50": scores["ap50"], "ap": scores["ap"]}
     print(json.dumps({**result, "detections_compared": compared, "unmatched": unmatched}))
     sys.exit(scores["ap50"] < LEAST_AP50 or unmatched > 0 or compared == 0)

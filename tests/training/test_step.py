@@ -9,7 +9,9 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from multibox.errors import TrainingError
-from multibox.training.convolutions import adapt_to_cpu
+from multibox.models.model import Model
+from multibox.models.presets import preset_spec
+from multibox.training.cpu_layers import adapt_to_cpu
 from multibox.training.optimizer import Updater, rate_and_decay_factors
 from multibox.training.ranks import Ranks
 from multibox.training.recipe import Multiplier, Optimizer, Schedule
@@ -31,6 +33,18 @@ def test_rewritten_depthwise_gradients_equal_torchs(kernel, stride):
     )
     assert (type(quick) is nn.Conv2d) == (kernel == 3 and stride == 1)
     assert all(map(torch.allclose, expected, found))
+
+
+@pytest.mark.parametrize("preset", ["nano", "ssdlite320-mobilenetv3"])
+def test_an_adapted_network_has_the_same_gradients(preset):
+    plain = Model(preset_spec(preset, ["cat"], size=(64, 64))).double().network
+    quick = copy.deepcopy(plain)
+    adapt_to_cpu(quick)
+    images = torch.randn(3, 3, 64, 64, dtype=torch.float64)
+    for network in (plain, quick):
+        sum(each.square().sum() for each in network(images)).backward()
+    for expected, found in zip(plain.parameters(), quick.parameters(), strict=True):
+        assert torch.allclose(expected.grad, found.grad, rtol=1e-4, atol=1e-5)
 
 
 def test_a_filter_wider_than_its_map_has_a_true_gradient_in_bfloat16():

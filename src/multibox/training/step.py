@@ -12,7 +12,7 @@ from multibox.console import warn
 from multibox.errors import TrainingError
 from multibox.models.model import Model
 from multibox.training.batches import Batch
-from multibox.training.convolutions import adapt_to_cpu
+from multibox.training.cpu_layers import adapt_to_cpu
 from multibox.training.cuda_graphs import replayed
 from multibox.training.objective import Objective
 from multibox.training.optimizer import Updater, rate_and_decay_factors

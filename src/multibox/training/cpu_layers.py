@@ -1,20 +1,27 @@
-"""Convolutions whose gradients are slow or wrong on the CPU, and their replacements.
+"""Layers whose gradients are slow or wrong on the CPU, and their replacements.
 
 oneDNN has fast kernels for every depthwise forward pass, but backwards only for 3×3 filters, and in
 bfloat16 only at stride 1. The other cases take 10 to 100 times as long, which is half of a
 MobileNet's training step. Both gradients are rewritten here as the fast cases.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+_TIMM_SQUEEZE = "timm.models._efficientnet_blocks.SqueezeExcite"
+
 
 def adapt_to_cpu(network: nn.Module) -> None:
     """Switch such layers over, in place. Their weights and what they compute stay as they are."""
     for layer in network.modules():
+        if type(layer) is nn.AdaptiveAvgPool2d and layer.output_size == 1:
+            layer.forward = _average  # type: ignore[method-assign, assignment]
+        if f"{type(layer).__module__}.{type(layer).__name__}" == _TIMM_SQUEEZE:
+            layer.forward = partial(_squeeze_and_excite, layer)  # type: ignore[method-assign]
         if type(layer) is not nn.Conv2d or max(layer.kernel_size) == 1:
             continue
         is_depthwise = (
@@ -28,6 +35,15 @@ def adapt_to_cpu(network: nn.Module) -> None:
             layer.__class__ = _GuardedConv2d
         elif max(layer.kernel_size) > 3 or max(layer.stride) > 1:
             layer.__class__ = _DepthwiseConv2d
+
+
+def _average(maps: Tensor) -> Tensor:
+    """Global pooling with a channels-last gradient. Adding torch's to another is far slower."""
+    return maps.permute(0, 2, 3, 1).mean(dim=(1, 2))[:, :, None, None]
+
+
+def _squeeze_and_excite(layer: Any, maps: Tensor) -> Tensor:
+    return maps * layer.gate(layer.conv_expand(layer.act1(layer.conv_reduce(_average(maps)))))
 
 
 class _GuardedConv2d(nn.Conv2d):
