@@ -11,6 +11,8 @@ from multibox.inference.conversion import Converted
 from multibox.models.spec import ModelSpec
 from multibox.ssd.nms import most_detections
 
+_FEW_COLUMNS = 8
+
 
 def network_graph(converted: Converted) -> bytes:
     """The engines' first half, all of fixed shape: one uint8 image to offsets and class scores."""
@@ -42,18 +44,18 @@ def add_network_on_pixels(graph: GraphBuilder, converted: Converted, batch: int 
     matrix, bias, network = converted.color_matrix, converted.color_bias, converted.network
     if converted.spec.preprocessing.channels == "bgr" and (turned := _take_reversed(network)):
         matrix, bias, network = matrix[::-1], bias[::-1], turned
-    if matrix.shape == (3, 3) and np.array_equal(matrix, np.diag(matrix.diagonal())):
-        # On whole rows this is one vectorised pass, and runtimes whose convolutions work on
-        # interleaved channels then drop the transpose.
-        rows = graph.op("Reshape", images, [0, height, width * 3])
-        rows = graph.op("Cast", rows, to=onnx.TensorProto.FLOAT)
-        rows = graph.op("Mul", rows, np.tile(matrix.diagonal(), width))
-        rows = graph.op("Add", rows, np.tile(bias, width))
-        pixels = graph.op("Reshape", rows, [0, height, width, 3])
-        return graph.inline(network, graph.op("Transpose", pixels, perm=[0, 3, 1, 2]))
-    planes = graph.op("Transpose", images, perm=[0, 3, 1, 2])
-    planes = graph.op("Cast", planes, to=onnx.TensorProto.FLOAT)
-    return graph.inline(network, add_color_map(graph, planes, matrix, bias))
+    # Each colour feeds one channel, so it can be scaled and shifted where it lies. On whole rows
+    # that is one vectorised pass, and runtimes that interleave channels then drop the transpose.
+    routes = (matrix != 0).astype(np.float32)
+    rows = graph.op("Reshape", images, [0, height, width * 3])
+    rows = graph.op("Cast", rows, to=onnx.TensorProto.FLOAT)
+    rows = graph.op("Mul", rows, np.tile(matrix.sum(axis=0), width))
+    rows = graph.op("Add", rows, np.tile(bias / routes.sum(axis=1) @ routes, width))
+    pixels = graph.op("Reshape", rows, [0, height, width, 3])
+    planes = graph.op("Transpose", pixels, perm=[0, 3, 1, 2])
+    if not np.array_equal(routes, np.eye(3)):
+        planes = add_color_map(graph, planes, routes, np.zeros_like(bias))
+    return graph.inline(network, planes)
 
 
 def add_color_map(graph: GraphBuilder, planes: str, matrix: np.ndarray, bias: np.ndarray) -> str:
@@ -79,6 +81,11 @@ def _take_reversed(network: onnx.ModelProto) -> onnx.ModelProto | None:
 def add_scores(graph: GraphBuilder, logits: str, spec: ModelSpec, *, background: bool) -> str:
     """Flat logits as probabilities `[B, P, classes]`, after a background column if one is asked."""
     logits = graph.op("Reshape", logits, [0, -1, spec.columns])
+    if spec.activation == "softmax" and spec.columns <= _FEW_COLUMNS and not background:
+        # Runtimes vectorise along the last axis, and a few columns would leave the lanes empty.
+        scores = graph.op("Softmax", graph.op("Transpose", logits, perm=[0, 2, 1]), axis=1)
+        scores = graph.op("Slice", scores, [1], [spec.columns], [1])
+        return graph.op("Transpose", scores, perm=[0, 2, 1])
     if spec.activation == "softmax":
         scores = graph.op("Softmax", logits, axis=2)
     else:

@@ -1,0 +1,84 @@
+"""Trained Caffe weights on real faces, labelled with the float model's own confident boxes."""
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+import multibox
+from multibox.caffe.importer import import_caffe
+from multibox.errors import ExportError
+from multibox.exporting.quantization import Quantizer
+from multibox.inference.conversion import convert
+from multibox.inference.probe import probe_images
+from multibox.inference.runtimes import OnnxRuntimeProgram
+from multibox.models.file import save_model
+from tests.inference.lively import lively_model
+
+
+@pytest.fixture(scope="module")
+def faces(real_data, tmp_path_factory):
+    source, folder = real_data / "caffe/models/yufacedetectnet_v1", tmp_path_factory.mktemp("faces")
+    files = [source / "deploy.prototxt", source / "weights.caffemodel"]
+    model = import_caffe(files, mean=(104, 117, 123), scale=1)
+    save_model(model, folder / "model.safetensors")
+    detector, photo = multibox.load(model, engine="torch"), Image.open(source / "test2.jpg")
+    for index in range(12):
+        split = folder / "data" / ("train" if index % 2 else "val")
+        for part in ("images", "labels"):
+            (split / part).mkdir(parents=True, exist_ok=True)
+        image = photo.crop((5 * index, 2 * index, *photo.size))
+        image.save(split / "images" / f"{index}.png")
+        boxes = detector(image, score=0.9).boxes / (image.size * 2)
+        rows = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
+        np.savetxt(split / "labels" / f"{index}.txt", rows, "0 %.5f %.5f %.5f %.5f")
+    (folder / "data" / "data.yaml").write_text("train: train/images\nval: val/images\nnames: ['1']")
+    return folder / "model.safetensors", folder / "data"
+
+
+@pytest.mark.parametrize("target", ["onnx", "openvino"])
+def test_int8_is_smaller_and_its_printed_ap_is_the_file_s(faces, tmp_path, target):
+    exported = multibox.export(faces[0], to=target, out=tmp_path / "m", int8=faces[1], tolerance=15)
+    before, after = exported.int8.before, exported.int8.after
+    assert before.ap > 0.95 and after.ap >= before.ap - 0.15
+    assert after.size == sum(each.stat().st_size for each in exported.files) < 0.5 * before.size
+    if target == "onnx":
+        onnx.checker.check_model(exported.files[0])
+        assert multibox.load(exported.files[0]).engine.precision == "int8"
+        assert multibox.evaluate(exported.files[0], faces[1]).ap == pytest.approx(after.ap)
+
+
+@pytest.mark.parametrize("spoilt", [slice(3, 4), slice(None)], ids=["one layer", "all layers"])
+def test_harmful_layers_stay_in_float_or_nothing_is_written(faces, tmp_path, monkeypatch, spoilt):
+    calibrate = Quantizer._calibrate
+
+    def badly(self):
+        ranges = calibrate(self)
+        return ranges | dict.fromkeys(self._tensors(self.layers[spoilt]), (0.0, 1e-3))
+
+    monkeypatch.setattr(Quantizer, "_calibrate", badly)
+    options = {"to": "onnx", "out": tmp_path / "m.onnx", "int8": faces[1], "tolerance": 15}
+    if spoilt.stop:
+        report = multibox.export(faces[0], **options).int8
+        assert 0 < report.float_layers < report.layers / 3 and "stay in float" in str(report)
+    else:
+        with pytest.raises(ExportError, match="Raise --tolerance"):
+            multibox.export(faces[0], **options)
+        assert list(tmp_path.iterdir()) == []
+
+
+def test_data_that_the_model_knows_nothing_of_is_refused(cli, faces, real_data, tmp_path):
+    arguments = "--to", "onnx", "--int8", real_data / "coco_tiny", "--out", tmp_path / "m.onnx"
+    status, _, err = cli("export", faces[0], *arguments)
+    assert status == 1 and "AP of 0" in err and list(tmp_path.iterdir()) == []
+
+
+def test_the_default_preset_in_int8_follows_float():
+    converted = convert(lively_model())
+    images = probe_images(converted.spec.input_size, 4)
+    quantizer = Quantizer(converted, images)
+    exact, rough = (
+        OnnxRuntimeProgram(each.network.SerializeToString())(quantizer._blob(images[0]))[1][0]
+        for each in (converted, quantizer.quantize(quantizer.layers))
+    )
+    assert 0.8 < np.corrcoef(exact, rough)[0, 1] < 1
