@@ -120,6 +120,8 @@ def test_nothing_is_overwritten_and_nothing_goes_into_the_data_set(tmp_path):
     ):
         with pytest.raises(ConfigError, match=cause):
             convert(source, to="voc", out=out)
+    with pytest.raises(ConfigError, match="inside the data set"):
+        convert(source / "Annotations", to="voc", out=source / "new")
     with pytest.raises(ConfigError, match="Choose from voc, coco"):
         convert(source, to="tfrecord", out=tmp_path / "new")
     assert mine.read_text() == "mine" and len(list(source.iterdir())) == 2

@@ -72,6 +72,7 @@ def test_a_split_column_a_background_row_and_a_row_that_slipped(folder):
         ("filename,xmin,ymin,xmax\n", "no column called class, ymax"),
         (f'{HEADER}\né 猫.jpg,100,50,cat,10,5,"1,200",30', "line 2.*thousands or decimals"),
         (f"{HEADER}\né 猫.jpg,100,50,cat,10,5,1.200,30".replace(",", ";"), "thousands or decimals"),
+        (f'{HEADER}\né 猫.jpg,100,50,"cat,1,1,9,9\né 猫.jpg,100,50,cat,1,1,9,9', "never closed"),
         (f"{HEADER}\né.jpg".encode("cp1252"), "not UTF-8"),
         (HEADER.encode("utf-16"), "not UTF-8"),
     ],

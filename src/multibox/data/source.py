@@ -16,7 +16,7 @@ from multibox.data.finder import MASKS, Finder, image_key
 from multibox.data.formats import coco, cvat, lmdb, table, voc, yolo
 from multibox.data.formats.yolo_layout import is_config
 from multibox.data.names import read_names
-from multibox.data.tree import Tree, absolute, by_folder, folder_of, name_of
+from multibox.data.tree import LEVELS_UP, Tree, absolute, by_folder, folder_of, is_within, name_of
 from multibox.errors import ConfigError, DatasetError
 from multibox.settings import Settings, require
 
@@ -76,9 +76,8 @@ def open_dataset(*paths: str | os.PathLike[str]) -> Dataset:
 def as_source(data: Data) -> DataSource:
     if isinstance(data, DataSource):
         return data
-    return DataSource(
-        tuple(map(os.fspath, [data] if isinstance(data, str | os.PathLike) else data))
-    )
+    paths = [data] if isinstance(data, str | os.PathLike) else data
+    return DataSource(tuple(os.fspath(path) for path in paths))
 
 
 def require_outside(folder: Path, source: DataSource, dataset: Dataset) -> None:
@@ -89,11 +88,24 @@ def require_outside(folder: Path, source: DataSource, dataset: Dataset) -> None:
         for image in split.images
     }
     target = folder.resolve()
-    for part in (*source.paths, *source.validation, *sorted(images)):
-        if target.is_relative_to(Path(absolute(part)).resolve()):
+    given = [absolute(path) for path in (*source.paths, *source.validation)]
+    for part in (*given, *_roots(given, images), *sorted(images)):
+        if target.is_relative_to(Path(part).resolve()):
             raise ConfigError(f"{folder} is inside the data set ({part}). Choose a folder outside.")
     if folder.exists() and not folder.is_dir():
         raise ConfigError(f"{folder} is a file. Name a folder.")
+
+
+def _roots(given: list[str], image_folders: set[str]) -> Iterator[str]:
+    """Where only labels were named, the folder that holds them and the images is the data set."""
+    for path in map(Path, given):
+        for root in (path, *path.parents[: LEVELS_UP + 1]):
+            if any(is_within(folder, root.as_posix()) for folder in image_folders):
+                # Labels may as well lie in a project's folder, which is nobody's data set.
+                is_project = any(own.is_relative_to(root) for own in (Path.home(), Path.cwd()))
+                if not is_project and not (path.is_file() and root == path.parent):
+                    yield root.as_posix()
+                break
 
 
 @contextmanager

@@ -23,7 +23,7 @@ _PROBLEMS_PER_KIND = 200
 
 class Bin(NamedTuple):
     label: str
-    count: int
+    total: int
     height: float
     """In percent of the tallest."""
     is_poor: bool

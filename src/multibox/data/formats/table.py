@@ -65,6 +65,10 @@ def _read_file(path: str, request: Request) -> None:
     for line, cells in _rows(path, header.delimiter):
         if line <= header.line or cells == header.cells or not any(map(str.strip, cells)):
             continue
+        if len(cells) < len(header.cells) and "\n" in cells[-1]:
+            raise FileFault(
+                path, f"A quote before line {line} is never closed. Close or remove it."
+            )
         row = {name: cells[at].strip() for name, at in header.columns.items() if at < len(cells)}
         image, part = key = row.get("image", ""), row.get("split", "")
         if (entry := entry_of.get(key)) is None:
