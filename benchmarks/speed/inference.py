@@ -31,7 +31,10 @@ def rows(data: Path, scratch: Path) -> Iterator[Row]:
     for classes in (3, 80):
         model, peer = pair(LITE, classes, image)
         whole_call = median_seconds(partial(peer_detect, peer, [image]))
-        yield _row(LITE, model, image, "torchvision, same weights", whole_call, goal=8)
+        # Untrained, this network amplifies rounding so much that the default keeps float32.
+        for precision in ("auto", "bfloat16"):
+            peer_name = "torchvision, same weights"
+            yield _row(LITE, model, image, peer_name, whole_call, goal=8, precision=precision)
 
         nano = _with_classes(load_model(nano_file), classes)
         row = _row("nano", nano, image, "torchvision SSDLite", whole_call, goal=10)
@@ -65,8 +68,9 @@ def _row(
     *,
     goal: float,
     score: float = SCORE,
+    precision: str = "auto",
 ) -> Row:
-    detector: Detector = multibox.load(model, device="cpu")
+    detector: Detector = multibox.load(model, device="cpu", precision=precision)
     detect = partial(detector, image, score=score)
     return Row(
         f"CPU, array to detections, `{name}`, {len(detector.classes)} classes, score {score}",
@@ -74,7 +78,8 @@ def _row(
         peer_name,
         peer,
         goal,
-        f"{detector.engine.name}, {detector.engine.precision}; {len(detect())} detections",
+        f"{detector.engine.name}, {detector.engine.precision} "
+        f"({'the default' if precision == 'auto' else 'asked for'}); {len(detect())} detections",
     )
 
 

@@ -65,6 +65,13 @@ def test_mistakes(cli, model_file, tmp_path, arguments, message):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_an_earlier_export_gives_no_claim_to_labels_txt(cli, model_file, tmp_path):
+    export(model_file, to="onnx", out="m.onnx")
+    (tmp_path / "labels.txt").write_text("mine")
+    assert cli("export", model_file, "--to", "jetson", "--out", "m.onnx").status == 1
+    assert (tmp_path / "labels.txt").read_text() == "mine" and load("m.onnx").classes
+
+
 def test_without_opencv_it_says_what_to_install(cli, model_file, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
     status, _, err = cli("export", model_file, "--to", "opencv", "--out", "m.onnx")

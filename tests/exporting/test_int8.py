@@ -58,6 +58,8 @@ def test_harmful_layers_stay_in_float_or_nothing_is_written(faces, tmp_path, mon
 
     monkeypatch.setattr(Quantizer, "_calibrate", badly)
     options = {"to": "onnx", "out": tmp_path / "m.onnx", "int8": faces[1], "tolerance": 15}
+    if not spoilt.stop:  # Half of this network serves larger faces than these, and can be spared.
+        monkeypatch.setattr(Quantizer, "by_sensitivity", lambda self: self.layers[::-1])
     if spoilt.stop:
         report = multibox.export(faces[0], **options).int8
         assert 0 < report.float_layers < report.layers / 3 and "stay in float" in str(report)

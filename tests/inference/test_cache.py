@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from multibox.inference import cache
+from multibox.inference import cache, selection
 from multibox.inference.detector import load
 from multibox.inference.probe import probe_images
 from multibox.models.file import save_model
@@ -72,6 +72,16 @@ def test_a_damaged_entry_is_rebuilt_once(folder, damage):
     [entry] = folder.iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
     assert fetch("a", builds) == fetch("a", builds) == "a" and builds == ["a", "a"]
+
+
+def test_a_file_renewed_while_it_loads_does_not_spoil_the_cache(folder, tmp_path, monkeypatch):
+    path, old, new = tmp_path / "best.safetensors", lively_model(), lively_model(classes=["new"])
+    save_model(old, path)
+    with monkeypatch.context() as patch:
+        patch.setattr(selection, "open_source", lambda path: save_model(new, path) or new)
+        assert load(path, engine="onnxruntime").classes == ("new",)
+    save_model(old, path)
+    assert load(path, engine="onnxruntime").classes == old.spec.classes
 
 
 def test_a_cache_that_cannot_be_made_costs_only_time(folder):

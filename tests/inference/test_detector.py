@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from multibox.errors import ConfigError, ImageError, ModelError
-from multibox.inference import compilation, cpu_engine
+from multibox.inference import compilation, cpu_engine, runtimes
 from multibox.inference.detections import Detections
 from multibox.inference.detector import load
 from multibox.inference.probe import probe_images
@@ -79,7 +79,8 @@ def test_the_score_is_a_threshold(detector):
     assert detector([]) == []
 
 
-def test_threads_lists_and_streams_give_what_single_calls_give(detector):
+def test_threads_lists_and_streams_give_what_single_calls_give(detector, monkeypatch):
+    monkeypatch.setattr(runtimes, "usable_cores", lambda: 2)  # So that both sessions are used.
     expected = [detector(image) for image in IMAGES] * 4
     with ThreadPoolExecutor(4) as pool:
         threaded = list(pool.map(detector, IMAGES * 4))

@@ -20,7 +20,8 @@ def _files(out: Path) -> list[Path]:
 def _open(converted: Converted, out: Path) -> Runner:
     network, weights, _ = _files(out)
     cv2, spec = find_opencv(), converted.spec
-    if cv2 and hasattr(cv2.dnn, "readNetFromCaffe") and _opencv_is_faithful(converted):
+    # OpenCV 5 has no Caffe reader, and OpenCV 4's lacks CORNER_SIZE coding.
+    if cv2 and hasattr(cv2.dnn, "readNetFromCaffe") and spec.coding.kind != "corner_size":
         contents = (np.fromfile(path, np.uint8) for path in (network, weights))
         return run_net(cv2, cv2.dnn.readNetFromCaffe(*contents), converted)
     model = import_caffe([network, weights])
@@ -30,11 +31,6 @@ def _open(converted: Converted, out: Path) -> Runner:
         "multibox's own Caffe reader (no OpenCV here reads this network as Caffe does)",
         lambda pixels: engine.run([pixels], [fit], threshold, busy=False)[0],
     )
-
-
-def _opencv_is_faithful(converted: Converted) -> bool:
-    """OpenCV 4 lacks CORNER_SIZE coding."""
-    return converted.spec.coding.kind != "corner_size"
 
 
 def _usage(converted: Converted, out: Path) -> str:

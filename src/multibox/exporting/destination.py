@@ -34,10 +34,10 @@ def choose_path(out: str | Path, target: Target) -> Path:
 
 def deliver(staged: list[Path], files: list[Path]) -> None:
     """Copy finished files into place. Only an earlier export of the same name is replaced."""
-    if not _is_export(files[0]):
-        for new, old in zip(staged, files, strict=True):
-            if old.exists() and not filecmp.cmp(new, old, shallow=False):
-                raise _in_the_way(old)
+    for new, old in zip(staged, files, strict=True):
+        is_earlier = _is_export(files[0]) and old.name.startswith(f"{files[0].stem}.")
+        if old.exists() and not is_earlier and not filecmp.cmp(new, old, shallow=False):
+            raise _in_the_way(old)
     files[0].parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         for new, path in zip(staged, files, strict=True):

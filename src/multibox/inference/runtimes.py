@@ -144,6 +144,7 @@ def _openvino_config(precision: str, busy: bool) -> dict[str, Any]:
         "INFERENCE_PRECISION_HINT": _OPENVINO_TYPES[precision],
         "PERFORMANCE_HINT": "THROUGHPUT" if busy else "LATENCY",
         "NUM_STREAMS": str(usable_cores() if busy else 1),
+        "INFERENCE_NUM_THREADS": usable_cores(),
         # Pinned threads queue behind whatever else is using their core.
         "ENABLE_CPU_PINNING": False,
     }

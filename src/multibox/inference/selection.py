@@ -27,6 +27,10 @@ class ConversionError(ModelError):
     """A sound model that the CPU runtimes cannot take."""
 
 
+class _Renewed(Exception):
+    """Training replaced the file after it was hashed: the cache would pair the wrong weights."""
+
+
 def start_engine(
     model: ModelLike, device: str | None, engine: EngineName, precision: Precision
 ) -> Engine:
@@ -78,8 +82,12 @@ def _start_converted(model: ModelLike, runtime: str, precision: Precision) -> En
         'for. Use engine="torch".',
     )
 
+    fingerprint = _fingerprint(model)
+
     def build() -> Entry:
         source = open_source(model)
+        if _fingerprint(model) != fingerprint:
+            raise _Renewed
 
         from multibox.inference.compilation import compile_model
         from multibox.inference.conversion import convert
@@ -93,7 +101,10 @@ def _start_converted(model: ModelLike, runtime: str, precision: Precision) -> En
     if runtime == "openvino":
         about = ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
         host += [runtimes.openvino_core().get_property("CPU", each) for each in about]
-    return cached([_fingerprint(model), runtime, precision, *host], build, start_converted)
+    try:
+        return cached([fingerprint, runtime, precision, *host], build, start_converted)
+    except _Renewed:
+        return _start_converted(model, runtime, precision)
 
 
 def _start_torch(model: "Model", name: str, precision: Precision) -> Engine:
