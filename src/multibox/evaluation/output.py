@@ -1,12 +1,10 @@
 """What `multibox eval --out` writes, and where it may."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 from multibox.data.dataset import Dataset
 from multibox.data.source import DataSource, require_outside
-from multibox.data.tree import absolute
 from multibox.errors import ConfigError
 from multibox.evaluation.result import Evaluation
 from multibox.inference.detector import Detector
@@ -20,7 +18,7 @@ def check_output(folder: Path, source: DataSource, dataset: Dataset) -> None:
     """Refuse, before any work, a folder in the data set or one with files that would be lost."""
     from multibox.report.page import SIGNATURE
 
-    require_outside(folder, _widened(source, dataset), dataset)
+    require_outside(folder, source, dataset)
 
     def holds(name: str, text: str) -> bool:
         return (folder / name).is_file() and text.encode() in (folder / name).read_bytes()
@@ -57,14 +55,3 @@ def write_output(
     with replacing(folder / SCORES) as scratch:
         scratch.write_text(json.dumps(evaluation.to_dict(), indent=2) + "\n")
     write_report(folder / REPORT, evaluation, title=f"{model} on {data}", facts=facts)
-
-
-def _widened(source: DataSource, dataset: Dataset) -> DataSource:
-    """Where only labels were named, the folder that holds them and the images is the data set."""
-    given = Path(absolute(source.paths[0]))
-    image = Path(next(iter(dataset.splits.values())).images[0].location.path)
-    root = next((one for one in (given, *given.parents) if image.is_relative_to(one)), given)
-    # A lone label file may as well lie in a project's folder, and home is nobody's data set.
-    if (given.is_file() and root == given.parent) or Path.home().is_relative_to(root):
-        return source
-    return replace(source, paths=(*source.paths, str(root)))

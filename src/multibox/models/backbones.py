@@ -41,8 +41,10 @@ def feature_extractor(name: str, input_size: tuple[int, int], *, pretrained: boo
     backbone = create_timm(name, pretrained=pretrained, features_only=True, **options)
     # MobileNets end by widening their map sixfold for the classifier, only for us to narrow it.
     blocks = getattr(backbone, "blocks", None)
-    if isinstance(blocks, nn.Sequential) and type(blocks[-1][0]).__name__ == "ConvBnAct":
-        blocks[-1] = nn.Identity()
+    if isinstance(blocks, nn.Sequential):
+        last_stage = [type(block).__name__ for block in blocks[-1].children()]
+        if last_stage == ["ConvBnAct"]:
+            blocks[-1] = nn.Identity()
     return backbone
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 _TIMM_SQUEEZE = "timm.models._efficientnet_blocks.SqueezeExcite"
 
@@ -19,7 +20,7 @@ def adapt_to_cpu(network: nn.Module) -> None:
     """Switch such layers over, in place. Their weights and what they compute stay as they are."""
     for layer in network.modules():
         if type(layer) is nn.AdaptiveAvgPool2d and layer.output_size == 1:
-            layer.forward = _average  # type: ignore[method-assign, assignment]
+            layer.forward = _average  # type: ignore[assignment]
         if f"{type(layer).__module__}.{type(layer).__name__}" == _TIMM_SQUEEZE:
             layer.forward = partial(_squeeze_and_excite, layer)  # type: ignore[method-assign]
         if type(layer) is not nn.Conv2d or max(layer.kernel_size) == 1:
@@ -105,14 +106,14 @@ def _weight_gradient(
     """The gradient of each 3×3 piece of the filter, from a shifted view of the images."""
     channels, _, height, width = weight.shape
     if (height, width) == (3, 3):
-        return nn.grad.conv2d_weight(images, weight.shape, slope, stride, 1, groups=channels)
+        return conv2d_weight(images, weight.shape, slope, stride, 1, groups=channels)
     padded = functional.pad(images, (width // 2, width // 2 + 2, height // 2, height // 2 + 2))
     rows, columns = ((slope.shape[2 + axis] - 1) * stride[axis] + 3 for axis in (0, 1))
     gradient = weight.new_empty(channels, 1, height + 2, width + 2)
     for top in range(0, height, 3):
         for left in range(0, width, 3):
             shifted = padded[:, :, top : top + rows, left : left + columns]
-            gradient[:, :, top : top + 3, left : left + 3] = nn.grad.conv2d_weight(
+            gradient[:, :, top : top + 3, left : left + 3] = conv2d_weight(
                 shifted.contiguous(memory_format=torch.channels_last),
                 (channels, 1, 3, 3),
                 slope,

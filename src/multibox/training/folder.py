@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from multibox.data.dataset import Dataset
 from multibox.data.source import DataSource, require_outside
-from multibox.errors import TrainingError
+from multibox.errors import ConfigError, TrainingError
 from multibox.storage import replacing
 
 
@@ -61,9 +61,14 @@ def new_run(out: str | Path | None, source: DataSource, dataset: Dataset) -> Run
     """The folder `out`, or a new one under `runs`. It holds no run, and is not inside the data."""
     if out is None:
         first = Path(source.paths[0]).resolve()
-        root = first if first.is_dir() else first.parent
-        runs = root.parent / "runs" if Path.cwd().is_relative_to(root) else Path("runs")
-        out = unused_folder(runs / root.name)
+        name = (first if first.is_dir() else first.parent).name
+        # Run from inside the data set, the first place outside it is some way up.
+        for place in (Path(), *Path.cwd().parents):
+            out = unused_folder(place / "runs" / name)
+            with suppress(ConfigError):
+                require_outside(out, source, dataset)
+                break
+    assert out is not None
     require_outside(Path(out), source, dataset)
     run = Run(Path(out))
     refuse_if_used(run)

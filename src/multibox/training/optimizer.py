@@ -99,13 +99,16 @@ def _rule(groups: list[dict[str, Any]], settings: Optimizer) -> optim.Optimizer:
     return rule(groups, betas=betas, eps=settings.epsilon, fused=True)
 
 
-def _hidden_matrices(network: Network) -> dict[nn.Parameter, Tensor]:
-    """The filters that mix channels, each with a view of it, and of its gradient, as a matrix."""
+def _hidden_matrices(network: Network) -> dict[Tensor, Tensor]:
+    """The filters that mix channels, each with a view of it, and of its gradient, as a matrix.
+
+    Prediction layers, which are the ones with a bias, are left to AdamW.
+    """
     matrices = {}
     for layer in network.modules():
-        is_hidden = isinstance(layer, nn.Conv2d) and layer.groups == 1 and layer.bias is None
-        if is_hidden and (gradient := layer.weight.grad) is not None:
-            rows = len(layer.weight)
-            matrices[layer.weight] = layer.weight.detach().permute(0, 2, 3, 1).view(rows, -1)
-            matrices[layer.weight].grad = gradient.permute(0, 2, 3, 1).view(rows, -1)
+        if isinstance(layer, nn.Conv2d) and layer.groups == 1 and layer.bias is None:
+            weight, rows = layer.weight, layer.out_channels
+            if weight.grad is not None:
+                matrices[weight] = weight.detach().permute(0, 2, 3, 1).view(rows, -1)
+                matrices[weight].grad = weight.grad.permute(0, 2, 3, 1).view(rows, -1)
     return matrices

@@ -24,6 +24,7 @@ class Multiplier(Settings):
 @dataclass(frozen=True, kw_only=True)
 class Optimizer(Settings):
     kind: Literal["sgd", "nesterov", "rmsprop", "adam", "adamw", "muon"] = "sgd"
+    """`muon` orthogonalises the updates of filters that mix channels, and is AdamW elsewhere."""
     rate: float = 1e-3
     momentum: float = 0.9
     """For the Adam family, the decay of the mean gradient. RMSProp has none."""

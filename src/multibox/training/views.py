@@ -95,7 +95,8 @@ def _whole(samples: Samples) -> list[View]:
 
 
 def _tiles(samples: Samples, tile: int) -> list[View]:
-    labelled, background = [], []
+    labelled: list[View] = []
+    background: list[View] = []
     for index, sample in enumerate(samples):
         windows = tile_windows(sample.size, tile)
         for window in windows:
