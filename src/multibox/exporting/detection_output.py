@@ -23,7 +23,7 @@ def add_layer_inputs(
         background: The column that background is to take, or −1 for none.
     """
     # OpenCV cannot do arithmetic on constants alone, so that on the priors is done beforehand.
-    part, shape = GraphBuilder(), ["B", converted.prior_count, 4]
+    part, shape = GraphBuilder(), ("B", converted.prior_count, 4)
     boxes = add_boxes(part, converted, part.input("offsets", np.float32, shape), places=None)
     part.output("boxes", boxes, np.float32, shape)
     [boxes] = graph.inline(fold_constants(part.finish()), graph.op("Reshape", offsets, [0, -1, 4]))

@@ -95,10 +95,15 @@ def _compare(found: Found, image: Pixels, converted: Converted) -> Tensor:
     if (overlaps > rules.iou_threshold + _IOU_SLACK).any():
         raise _Disagreement("keeps overlapping boxes that PyTorch suppresses")
 
-    scoring = {"activation": spec.activation, "has_background": spec.has_background}
     expected = detect(
-        offsets, logits, converted.priors, coding=spec.coding, suppression=rules, **scoring
-    )  # type: ignore[arg-type]
+        offsets,
+        logits,
+        converted.priors,
+        coding=spec.coding,
+        suppression=rules,
+        activation=spec.activation,
+        has_background=spec.has_background,
+    )
     their_boxes, their_scores, their_labels = (each[0] for each in expected)
     # A detection may be absent if it is at a cut-off, or if one as good stands in its place.
     cut = torch.full((len(spec.classes),), float(rules.score_threshold))

@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
@@ -102,11 +103,11 @@ def trace(
     with warnings.catch_warnings(action="ignore"):
         try:
             # Tracing is some twenty times quicker than torch.export, which knows more operators.
-            stream = io.BytesIO()
+            stream: Any = io.BytesIO()
             axes = dict(zip(names, free_axes, strict=True))
             torch.onnx.export(
                 module.eval(), sample, stream, dynamo=False, dynamic_axes=axes, **shared
-            )  # type: ignore[arg-type]
+            )
             return fold_constants(stream.getvalue())
         except Exception:
             try:

@@ -22,7 +22,7 @@ PRECISION_KEY = "multibox.precision"
 
 # Every way from a model to a tensor or an operator, numbered as in onnx.proto. Importing `onnx`
 # for the full schema would take longer than all the rest of a prediction.
-_OUTLINE = {
+_OUTLINE: dict[str, dict[str, tuple[int, str | None]]] = {
     "Model": {"graph": (7, "Graph"), "metadata": (14, "Pair"), "functions": (25, None)},
     "Pair": {"key": (1, None), "value": (2, None)},
     "Graph": {"nodes": (1, "Node"), "weights": (5, "Tensor"), "sparse_weights": (15, None)},

@@ -58,7 +58,7 @@ class TorchEngine(Engine):
     def _fit(self, image: Pixels, fit: Fit) -> Tensor:
         """The network's input as uint8 `[H, W, 3]` on the device."""
         # torch takes neither read-only arrays nor flipped views such as `bgr[..., ::-1]`.
-        pixels = torch.from_numpy(np.require(image, requirements="CW")).to(self.device)
+        pixels = torch.from_numpy(np.require(image, requirements=["C", "W"])).to(self.device)
         if (image.shape[1], image.shape[0]) != fit.resized:
             planes = pixels[None].permute(0, 3, 1, 2)
             # Only the CPU can interpolate bytes.
