@@ -25,6 +25,7 @@ from tests.inference.lively import CLASSES, assert_same, lively_model
 
 SIZES = {"ssd300-vgg16": (270, 268), "ssd512-vgg16": (264, 260), "small": (168, 120)}
 VARIANTS = {
+    "padding computed from shapes": {"backbone": "tf_efficientnet_lite0"},
     "corner, no limits": {
         "coding": BoxCoding(kind="corner", variance_in_target=True),
         "suppression": Suppression(score_threshold=0.6, top_k=None, keep_top_k=None),

@@ -1,5 +1,6 @@
 """`--to opencv`: an ONNX file that `cv2.dnn` runs as it ran Caffe's SSDs, on OpenCV 4 and 5."""
 
+import copy
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,7 +14,7 @@ from multibox.errors import ExportError
 from multibox.exporting.detection_output import add_layer_inputs, layer_settings, neutral_priors
 from multibox.exporting.target import Runner, Target, from_rows, names_by_label, write_labels
 from multibox.inference.builder import GraphBuilder
-from multibox.inference.conversion import Converted
+from multibox.inference.conversion import Converted, fold_constants
 from multibox.inference.engine import Found
 from multibox.inference.fitting import Pixels
 from multibox.inference.graph import add_color_map
@@ -49,8 +50,12 @@ def _write(converted: Converted, out: Path) -> None:
 
 
 def _avoid_opencv_faults(network: onnx.ModelProto) -> onnx.ModelProto:
-    """The same network, without two patterns that OpenCV computes wrongly."""
-    graph = onnx.shape_inference.infer_shapes(network).graph
+    """The same network, without what OpenCV cannot load or computes wrongly."""
+    # It cannot do arithmetic on shapes, which folds away once the batch has a size.
+    single = copy.deepcopy(network)
+    single.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+    del single.graph.value_info[:]
+    graph = onnx.shape_inference.infer_shapes(fold_constants(single.SerializeToString())).graph
     sizes = {
         each.name: [axis.dim_value for axis in each.type.tensor_type.shape.dim[2:]]
         for each in graph.value_info
