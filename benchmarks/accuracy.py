@@ -4,7 +4,7 @@ import time
 
 import multibox
 from benchmarks import options, peer
-from benchmarks.speed.inference import bare_ssdlite_on_onnx_runtime
+from benchmarks.speed.inference import bare_network_seconds
 from benchmarks.speed.timing import median_seconds
 from multibox.data.source import open_dataset
 from multibox.evaluation.scoring import headline
@@ -53,7 +53,7 @@ def main() -> None:
 
     pixels = data.splits["val"][0].read()
     ours = median_seconds(lambda: detector(pixels))
-    theirs = median_seconds(bare_ssdlite_on_onnx_runtime(len(data.classes), scratch))
+    theirs = bare_network_seconds(model)
     print(f"\nnano, array to detections: {1000 * ours:.2f} ms")
     print(f"The peer's bare network on ONNX Runtime: {1000 * theirs:.2f} ms")
 

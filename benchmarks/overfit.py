@@ -6,49 +6,55 @@ import yaml
 
 import multibox
 from benchmarks import options
-from multibox.data.source import DataSource
 from multibox.models.classic.presets import CLASSIC_PRESETS
 
-IMAGES = ("raccoon-1", "raccoon-12", "raccoon-20", "raccoon-35")
-# Learning by heart needs no augmentation. The rest of each recipe is its default.
-PLAIN = {
-    "distortion": {
-        f"{each}_probability": 0 for each in ("brightness", "contrast", "saturation", "hue")
+IMAGES = ("raccoon-1", "raccoon-12", "raccoon-20")
+COLOURS = ("brightness", "contrast", "saturation", "hue")
+# The networks, priors, matching, mining and loss are the presets' own. Learning by heart needs no
+# augmentation, and AdamW does in tens of steps what the published SGD does in thousands.
+RECIPE = {
+    "augmentation": {
+        "distortion": {f"{each}_probability": 0 for each in COLOURS},
+        "expansion": {"probability": 0},
+        "samplers": [],
+        "interpolations": ["linear"],
+        "mirror": False,
     },
-    "expansion": {"probability": 0},
-    "samplers": [],
-    "interpolations": ["linear"],
-    "mirror": False,
+    "schedule": {"policy": "cosine", "warmup": 0.1},
+    "frozen_batch_norm": "none",
 }
 
 
 def main() -> None:
     parser = options.parser(__doc__)
     parser.add_argument("--presets", nargs="+", default=CLASSIC_PRESETS)
-    parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--random", nargs="*", default=[], help="presets to start without weights")
     given = parser.parse_args()
     scratch = options.scratch_folder(given.out)
-    (few := scratch / "few").mkdir(exist_ok=True)
-    for name in IMAGES:
-        shutil.copyfile(given.data / "raccoon" / "images" / f"{name}.jpg", few / f"{name}.jpg")
-        shutil.copyfile(given.data / "raccoon" / "annotations" / f"{name}.xml", few / f"{name}.xml")
-    config = scratch / "plain.yaml"
-    config.write_text(yaml.safe_dump({"recipe": {"augmentation": PLAIN}}))
+    for split in ("train", "val"):
+        (folder := scratch / "few" / split).mkdir(parents=True)
+        for name in IMAGES:
+            for file in (f"images/{name}.jpg", f"annotations/{name}.xml"):
+                shutil.copyfile(given.data / "raccoon" / file, folder / file.partition("/")[2])
 
     print(options.hardware())
     for preset in given.presets:
+        # VGG has no BatchNorm: it needs a gentler rate, and no steps for statistics to settle.
+        steps, rate = (30, 3e-4) if "vgg" in preset else (100, 2e-3)
+        config = scratch / f"{preset}.yaml"
+        optimizer = {"kind": "adamw", "rate": rate}
+        config.write_text(yaml.safe_dump({"recipe": RECIPE | {"optimizer": optimizer}}))
         run = multibox.train(
-            DataSource(paths=(str(few),), validation=(str(few),)),
+            scratch / "few",
             model=preset,
             config=config,
             batch=len(IMAGES),
-            epochs=given.steps,
+            epochs=steps,
             pretrained=preset not in given.random,
             out=scratch / preset,
         )
-        scores = multibox.evaluate(multibox.load(run.best, engine="torch"), few, split="all")
-        print(f"{preset}: AP50 {scores.ap50:.2f} after {given.steps} steps", flush=True)
+        scores = multibox.evaluate(multibox.load(run.last, engine="torch"), scratch / "few")
+        print(f"{preset}: AP50 {scores.ap50:.2f} after {steps} steps", flush=True)
 
 
 if __name__ == "__main__":

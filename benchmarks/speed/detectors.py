@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torchvision.models import detection
 
-import multibox
 from multibox.data.images import read_image
 from multibox.models.model import Model
 from multibox.models.ports.checkpoints import from_checkpoint
@@ -19,10 +18,9 @@ BUILDERS = {
 }
 
 
-def trained_nano(data: Path, scratch: Path) -> Path:
-    if given := os.environ.get("MULTIBOX_BENCH_MODEL"):
-        return Path(given)
-    return multibox.train(data / "bccd", minutes=1, out=scratch / "nano").best
+def trained_nano() -> Path:
+    """A `nano` trained on `bccd`, which the benchmark's entry point provides."""
+    return Path(os.environ["MULTIBOX_BENCH_MODEL"])
 
 
 def photo_path(data: Path) -> Path:

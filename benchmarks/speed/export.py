@@ -18,7 +18,7 @@ from multibox.inference.resize import resize
 
 def rows(data: Path, scratch: Path) -> Iterator[Row]:
     scratch.mkdir(parents=True, exist_ok=True)
-    nano = trained_nano(data, scratch)
+    nano = trained_nano()
     yield from _export_times(data, scratch, nano)
     yield from _precisions(data, scratch, nano)
     yield from _vgg_in_int8(data, scratch)

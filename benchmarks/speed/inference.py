@@ -27,7 +27,7 @@ MANY = 200
 
 
 def rows(data: Path, scratch: Path) -> Iterator[Row]:
-    image, nano_file = photo(data), trained_nano(data, scratch)
+    image, nano_file = photo(data), trained_nano()
     for classes in (3, 80):
         model, peer = pair(LITE, classes, image)
         whole_call = median_seconds(partial(peer_detect, peer, [image]))
@@ -39,7 +39,7 @@ def rows(data: Path, scratch: Path) -> Iterator[Row]:
         nano = _with_classes(load_model(nano_file), classes)
         row = _row("nano", nano, image, "torchvision SSDLite", whole_call, goal=10)
         yield row
-        bare = _bare_network_seconds(peer)
+        bare = bare_network_seconds(peer)
         yield replace(row, peer_name="SSDLite's bare network, ONNX Runtime", peer=bare, goal=2)
 
         detector = multibox.load(nano, device="cpu")
@@ -98,7 +98,7 @@ def _with_classes(trained: Model, classes: int) -> Model:
     return model.eval()
 
 
-def _bare_network_seconds(peer: torch.nn.Module) -> float:
+def bare_network_seconds(peer: torch.nn.Module) -> float:
     class Bare(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
-from torchvision.models import detection
 
 from benchmarks import peer
+from benchmarks.speed.detectors import BUILDERS
 from benchmarks.speed.timing import Row
 from multibox.data.source import DataSource
 from multibox.settings import to_plain
@@ -18,11 +18,6 @@ from multibox.training.objective import mixed_precision
 from multibox.training.plan import make_plan
 from multibox.training.ranks import Ranks
 from multibox.training.step import Step
-
-PEERS = {
-    "ssdlite320-mobilenetv3": detection.ssdlite320_mobilenet_v3_large,
-    "ssd300-vgg16": detection.ssd300_vgg16,
-}
 
 
 def rows(data: Path, scratch: Path) -> Iterator[Row]:
@@ -53,12 +48,12 @@ def _compare(data: Path, device: str, preset: str, batch: int, goal: float | Non
     note = (
         f"{batch / ours:.0f} images/s; the network and its update are {bare / ours:.0%} of a step"
     )
-    if preset not in PEERS:
+    if preset not in BUILDERS:
         yield Row(work, ours / batch, note=note)
         return
     images = peer.Augmented(plan.dataset.splits["train"], paper=device == "cuda")
     for tuned in [True] if device == "cuda" else [False, True]:
-        model = PEERS[preset](weights_backbone=None, num_classes=plan.model.spec.columns)
+        model = BUILDERS[preset](weights_backbone=None, num_classes=plan.model.spec.columns)
         steps = peer.training_steps(model, images, batch=batch, device=device, tuned=tuned)
         theirs = _step_seconds(steps.__next__, device)
         steps.close()

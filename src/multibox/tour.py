@@ -26,7 +26,7 @@ class Demo:
     """A folder of test images with their detections drawn."""
 
 
-def demo(out: str | Path | None = None, *, minutes: float = 1.25) -> Demo:
+def demo(out: str | Path | None = None, *, minutes: float = 1.0) -> Demo:
     """Draw a data set, train `nano` on it from random weights, score it and run it.
 
     Args:

@@ -132,7 +132,7 @@ def test_without_pyav_a_video_says_how_to_get_it(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     status, out, err = run(".")
     assert (status, out) == (1, "a.png: 1 box\n")
-    assert "pip install 'multibox[video]'" in err
+    assert "pip install av" in err
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ A window is an xyxy box in fractions of its image. It may reach outside the imag
 expansion is: the paper's 4× canvas is never built.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -20,7 +22,7 @@ def draw_windows(targets: Targets, settings: Augmentation, dice: Dice) -> Tensor
         on_canvas = seen_from(window[:, None], targets.boxes)
         crop = sample_crops(on_canvas, targets.valid | targets.ignored, settings.samplers, dice)
         window = placed_in(window, crop)
-    zoom = settings.zoom ** dice.uniform(-1, 1, (1,))
+    zoom = (dice.uniform(-1, 1, (1,)) * math.log(settings.zoom)).exp()
     return placed_in(window, _anywhere(zoom.expand(-1, 2), dice))
 
 

@@ -9,7 +9,7 @@ from typer import Option
 
 def command(
     out: Annotated[Path | None, Option(help="By default, a new folder under runs.")] = None,
-    minutes: Annotated[float, Option(help="How long to train.")] = 1.25,
+    minutes: Annotated[float, Option(help="How long to train.")] = 1.0,
 ) -> None:
     """Draw a small data set, then train, score and predict. Nothing is downloaded."""
     from multibox.evaluation.table import format_table

@@ -59,7 +59,7 @@ def _run(
             for source in group:
                 assert isinstance(source, Source)
                 if importlib.util.find_spec("av") is None:
-                    message = f"{source.name} needs PyAV: pip install 'multibox[video]'"
+                    message = f"{source.name} needs PyAV: pip install av"
                     yield Skipped(source.name, message)
                     continue
                 from multibox.prediction.footage import Footage

@@ -70,6 +70,9 @@ class Batches:
             return [place for _, place in places]
         return [int(_order(self._recipe.seed, epoch, total)[place]) for epoch, place in places]
 
+    def image_names(self, step: int) -> list[str]:
+        return [self._views.sample(index).name for index in self.indices(step)]
+
     def starting_at(self, step: int) -> Generator[Batch, None, None]:
         """Batches without end, each prepared while earlier ones train."""
         batch_bytes = int(np.prod(self._slot)) * self._recipe.batch * self._recipe.accumulate

@@ -4,14 +4,13 @@ import json
 import math
 import signal
 import time
-from collections import deque
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 
 import torch
-from torch import Tensor
 
-from multibox.console import say, warn
+from multibox.console import say
 from multibox.errors import ImageError, TrainingError
 from multibox.evaluation.scoring import METRIC_NAMES, headline
 from multibox.inference.detections import Detections
@@ -20,6 +19,7 @@ from multibox.training.batches import Batches
 from multibox.training.display import Display
 from multibox.training.folder import Run, write_state, write_text
 from multibox.training.host import deferring_signals
+from multibox.training.losses import LossWatch
 from multibox.training.plan import Plan
 from multibox.training.progress import Progress, crossed, done_after, total_steps
 from multibox.training.ranks import Ranks
@@ -34,7 +34,6 @@ _ROWS, _VALIDATIONS = 200, 10
 # Scoring an image costs about half of training on one, so this holds validation to a twentieth.
 _IMAGES_PER_VALIDATED_IMAGE = 10
 _REPORT_SECONDS = 1.5
-_FAILURES, _AMONG_STEPS = 8, 20
 
 
 class Trainer:
@@ -57,12 +56,11 @@ class Trainer:
         self.best_detections: list[Detections] | None = None
         self._digest = digest(plan.dataset)
         self._origin = started - self.progress.seconds
-        self._saved_at = time.monotonic()
+        self._saved_at = self._ticked_at = time.monotonic()
         self._step_images = self.recipe.batch * self.recipe.accumulate
         self.total_steps = total_steps(self.recipe, len(self.views))
         self._validated_images = len(plan.validation) * len(self.views) / len(self.views.samples)
-        self._unread: list[Tensor] = []
-        self._failed: deque[bool] = deque(maxlen=_AMONG_STEPS)
+        self._losses = LossWatch(self.batches.image_names, warns=ranks.leads)
         self._display = Display(shown=ranks.leads)
         self._saved_rows = len(self.progress.history)
 
@@ -76,17 +74,14 @@ class Trainer:
             if self.recipe.validation.at_start and not progress.history:
                 self._log(self._validate())
             while progress.done < 1:
-                began, before = time.monotonic(), progress.done
-                try:
+                before = progress.done
+                with self._saving_if_an_image_is_lost():
                     batch = next(batches)
-                except ImageError as error:
-                    self._save()
-                    raise TrainingError(f"{error}\nPut it back, then {self._resume_hint}") from None
                 # Dropout draws from torch's generator.
                 torch.default_generator.manual_seed(self.recipe.seed * 1_000_003 + progress.step)
-                self._unread.append(self.step(batch, self._rate))
+                self._losses.add(progress.step, self.step(batch, self._rate))
                 progress.step += 1
-                stop = self._advance(time.monotonic() - began, signals)
+                stop = self._advance(signals)
                 if progress.done == 1:
                     break
                 self._keep_records(before, must_save=bool(stop))
@@ -109,10 +104,20 @@ class Trainer:
     def _resume_hint(self) -> str:
         return f"carry on with `multibox train --resume {self.run.folder}`."
 
-    def _advance(self, step_seconds: float, signals: list[int]) -> int:
+    @contextmanager
+    def _saving_if_an_image_is_lost(self) -> Iterator[None]:
+        try:
+            yield
+        except ImageError as error:
+            self._save()
+            raise TrainingError(f"{error}\nPut it back, then {self._resume_hint}") from None
+
+    def _advance(self, signals: list[int]) -> int:
         """Move the clock on. Returns the signal that any rank received, or 0."""
-        progress = self.progress
-        progress.seconds = time.monotonic() - self._origin
+        progress, now = self.progress, time.monotonic()
+        # From tick to tick, since a GPU's steps are paid for when their losses are read.
+        step_seconds, self._ticked_at = now - self._ticked_at, now
+        progress.seconds = now - self._origin
         if self.total_steps:
             progress.done = progress.step / self.total_steps
         else:
@@ -133,8 +138,7 @@ class Trainer:
         ends_first_epoch = images - self._step_images < len(self.views) <= images
         is_overdue = time.monotonic() - self._saved_at > SAVE_SECONDS
         saves = must_save or validates or ends_first_epoch or is_overdue
-        # Reading a loss makes the host wait for a GPU, so there it is done in bunches.
-        if logs or must_save or len(self._unread) >= (1 if self.ranks.device.type == "cpu" else 10):
+        if logs or saves or self._losses.is_due:
             self._read_losses()
         if logs:
             self._log(self._validate() if validates else {})
@@ -155,39 +159,19 @@ class Trainer:
         return crossed(before, done, 1 / _VALIDATIONS) and is_cheap and done < 0.95
 
     def _read_losses(self) -> None:
-        progress, losses = self.progress, torch.stack(self._unread).tolist() if self._unread else []
-        self._unread.clear()
-        for step, parts in enumerate(losses, start=progress.step - len(losses)):
-            self._failed.append(not math.isfinite(sum(parts)))
-            if self._failed[-1]:
-                self._report_failure(step)
-            else:
-                progress.unlogged.append(parts)
-                progress.plateau.observe(self.recipe.schedule, progress.done, sum(parts))
+        progress = self.progress
+        for losses in self._losses.read():
+            progress.unlogged.append(losses)
+            progress.plateau.observe(self.recipe.schedule, progress.done, sum(losses))
         images = progress.step * self._step_images
         epoch, loss = images / len(self.views), progress.plateau.loss or math.nan
         self._display.update(done=progress.done, images=images, epoch=epoch, loss=loss)
 
-    def _report_failure(self, step: int) -> None:
-        names = dict.fromkeys(self.views.sample(i).name for i in self.batches.indices(step))
-        message = f"The loss was not finite at step {step + 1}, on {', '.join(names)}."
-        if sum(self._failed) >= _FAILURES:
-            raise TrainingError(
-                f"{message}\nThat makes {_FAILURES} of the last {len(self._failed)} steps; none "
-                "reached the weights. Look at those images, or lower recipe.optimizer.rate with "
-                f"--config. What was saved in {self.run.folder} is intact."
-            )
-        if self.ranks.leads:
-            warn(f"{message} That batch is left out.")
-
     def _validate(self) -> dict[str, object]:
         progress, settings, began = self.progress, self.recipe.validation, time.monotonic()
         model, samples, classes = self.plan.model, self.plan.validation, self.plan.dataset.classes
-        try:
+        with self._saving_if_an_image_is_lost():
             detections = detect_all(model, samples, self.recipe, self.ranks)
-        except ImageError as error:
-            self._save()
-            raise TrainingError(f"{error}\nPut it back, then {self._resume_hint}") from None
         result = headline(
             samples,
             detections,
@@ -202,10 +186,9 @@ class Trainer:
             progress.best_score, self.best_detections = result.score, detections
             if self.ranks.leads:
                 save_model(model, self.run.best)
-        progress.validated_step, progress.validation_seconds = (
-            progress.step,
-            time.monotonic() - began,
-        )
+        self._ticked_at = time.monotonic()
+        progress.validated_step = progress.step
+        progress.validation_seconds = self._ticked_at - began
         name = METRIC_NAMES[settings.metric]
         self._display.note(progress.done, f"{name} {100 * result.score:.1f}" + " (best)" * is_best)
         return {"metric": name, "score": result.score, "ap50": result.ap50}

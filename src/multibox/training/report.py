@@ -3,6 +3,7 @@
 from contextlib import closing
 from datetime import timedelta
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +37,7 @@ def write_run_report(trainer: Trainer) -> None:
     write_report(
         run.report,
         score(plan.validation, detections, plan.dataset.classes),
-        title=f"Training run {run.folder.resolve().name}",
+        title=f"{spec.name} on {Path(plan.config.data.paths[0]).name}",
         history=progress.history,
         augmented=_augmented_samples(trainer),
         facts=facts,
