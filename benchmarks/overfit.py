@@ -21,7 +21,8 @@ RECIPE = {
         "mirror": False,
     },
     "schedule": {"policy": "cosine", "warmup": 0.1},
-    "frozen_batch_norm": "none",
+    "optimizer": {"kind": "adamw", "rate": 1e-3, "backbone_rate": 0.2, "square_decay": 0.95},
+    "validation": {"every": 10**9},
 }
 
 
@@ -39,17 +40,17 @@ def main() -> None:
 
     print(options.hardware())
     for preset in given.presets:
-        # VGG has no BatchNorm: it needs a gentler rate, and no steps for statistics to settle.
-        steps, rate = (30, 3e-4) if "vgg" in preset else (100, 2e-3)
+        # VGG is costly, so its early stages stay as they are. The others have BatchNorm on a 1×1
+        # map, where statistics need more than three values.
+        steps, batch, frozen = (50, 3, 3) if "vgg" in preset else (60, 12, 0)
         config = scratch / f"{preset}.yaml"
-        optimizer = {"kind": "adamw", "rate": rate}
-        config.write_text(yaml.safe_dump({"recipe": RECIPE | {"optimizer": optimizer}}))
+        config.write_text(yaml.safe_dump({"recipe": RECIPE | {"frozen_stages": frozen}}))
         run = multibox.train(
             scratch / "few",
             model=preset,
             config=config,
-            batch=len(IMAGES),
-            epochs=steps,
+            batch=batch,
+            epochs=steps * batch // len(IMAGES),
             pretrained=preset not in given.random,
             out=scratch / preset,
         )

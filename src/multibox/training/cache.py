@@ -60,7 +60,8 @@ class ImageCache:
         is_whole = tuple(self._views.sizes[index]) == sample.size and len(siblings) == 1
         image = Image.fromarray(sample.read(tuple(self.extents[index]) if is_whole else None))
         reduction = np.tile(np.divide(image.size, sample.size), 2)
-        for sibling in siblings:
+        # A tile that is taken several times is cut once.
+        for sibling in {self._views.all[each]: each for each in (*siblings, index)}.values():
             window = np.minimum(self._views.all[sibling].window * reduction, image.size * 2)
             size = tuple(self.extents[sibling].tolist())
             resized = image.resize(size, Image.Resampling.BILINEAR, tuple(window.tolist()))

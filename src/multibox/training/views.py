@@ -1,6 +1,7 @@
 """What the trainer takes as its images: whole ones or, for small objects, tiles of them."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from multibox.ssd.targets import Targets
 _LEAST_VISIBLE = 0.3
 # Tiles of pure background are kept up to this share of the others, lest they take over the run.
 _BACKGROUND_SHARE = 0.2
+_MOST_REPEATS = 8
 
 
 class View(NamedTuple):
@@ -95,19 +97,33 @@ def _whole(samples: Samples) -> list[View]:
 
 
 def _tiles(samples: Samples, tile: int) -> list[View]:
-    labelled: list[View] = []
+    labelled: dict[View, set[int]] = {}
     background: list[View] = []
     for index, sample in enumerate(samples):
         windows = tile_windows(sample.size, tile)
-        for window in windows:
-            has_objects = (_crop(sample.boxes, window)[1] >= _LEAST_VISIBLE).any()
-            (labelled if has_objects else background).append(View(index, window))
         # Prediction looks for what tiles may cut in the whole frame, so that is learnt too.
         if len(windows) > 1 and (sample.boxes[:, 2:] - sample.boxes[:, :2] > tile * OVERLAP).any():
-            labelled.append(View(index, (0, 0, *sample.size)))
+            windows.append((0, 0, *sample.size))
+        for window in windows:
+            shown = sample.labels[_crop(sample.boxes, window)[1] >= _LEAST_VISIBLE]
+            if len(shown):
+                labelled[View(index, window)] = set(shown.tolist())
+            else:
+                background.append(View(index, window))
     kept = np.random.default_rng(0).permutation(len(background))
     kept = kept[: round(_BACKGROUND_SHARE * len(labelled))]
-    return sorted(labelled + [background[index] for index in kept])
+    return sorted(_favouring_rare_classes(labelled) + [background[index] for index in kept])
+
+
+def _favouring_rare_classes(classes_of: dict[View, set[int]]) -> list[View]:
+    """Tiling dilutes a class that has one object an image, so its tiles are taken more often."""
+    tiles_with = Counter(label for labels in classes_of.values() for label in labels)
+    commonest = max(tiles_with.values(), default=0)
+    return [
+        view
+        for view, labels in classes_of.items()
+        for _ in range(min(_MOST_REPEATS, round(commonest / min(tiles_with[c] for c in labels))))
+    ]
 
 
 def _crop(boxes: NDArray, window: Window) -> tuple[NDArray, NDArray]:
