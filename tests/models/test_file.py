@@ -13,6 +13,8 @@ from multibox.models.finetune import with_classes
 from multibox.models.model import Model
 from multibox.models.presets import preset_spec
 
+MANY = [str(number) for number in range(5000)]
+
 
 @pytest.fixture(scope="module")
 def model():
@@ -65,6 +67,7 @@ def rewritten(model, path, edit):
         (lambda s: s["spec"]["architecture"].update(head_depth=10**9), "head_depth"),
         (lambda s: s["spec"]["architecture"].update(backbone="local-dir:."), "no backbone named"),
         (lambda s: s["spec"]["priors"][0].update(aspect_ratios=[2.0] * 9999), "at most"),
+        (lambda s: s["spec"].update(input_size=[4096] * 2, classes=MANY), "outputs an image"),
         (lambda s: s["spec"]["priors"].pop(), "three levels"),
         (lambda s: s["spec"].update(tile=-4), "tile"),
     ],

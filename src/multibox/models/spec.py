@@ -11,7 +11,8 @@ from multibox.models.graph.spec import LayerGraph
 from multibox.settings import Settings, require
 from multibox.ssd.settings import Activation, BoxCoding, PriorLevel, Suppression
 
-MAX_INPUT_SIDE = 8192
+MAX_INPUT_SIDE = 4096
+MAX_OUTPUTS = 2**28
 MIN_TILE = 32
 
 Architecture = Annotated[Pyramid | Classic | LayerGraph, Field(discriminator="kind")]
@@ -91,6 +92,14 @@ class ModelSpec(Settings):
         require(
             all(0 < side <= MAX_INPUT_SIDE for side in self.input_size),
             f"The input size {self.input_size} must be from 1 to {MAX_INPUT_SIDE} on each side.",
+        )
+        # A small file could otherwise ask for priors by the billion. Maps start at stride 8 or so.
+        cells = self.input_size[0] * self.input_size[1] // 64
+        per_cell = max(len(level.shapes) for level in self.priors) * (self.columns + 4)
+        require(
+            cells * per_cell <= MAX_OUTPUTS,
+            f"This input size, with these priors and classes, makes about {cells * per_cell:,} "
+            f"outputs an image. The limit is {MAX_OUTPUTS:,}.",
         )
         require(
             self.has_background or self.activation == "sigmoid",
