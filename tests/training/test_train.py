@@ -2,17 +2,21 @@
 
 import json
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
 import yaml
+from PIL import Image
 
 import multibox
 from multibox.data.shapes import draw_dataset
 from multibox.data.source import open_dataset
 from multibox.errors import ConfigError, TrainingError
 from multibox.models.file import read_spec
+from multibox.models.presets import preset_spec
+from multibox.training.defaults import default_recipe
 from multibox.training.progress import done_after
 from multibox.training.views import Views
 from tests.training.tiny import TINY, same_weights, tiny_plan
@@ -104,6 +108,25 @@ def test_a_classic_preset_trains_even_one_image_at_a_time(shapes, tmp_path, batc
 def test_the_published_rate_is_scaled_to_the_batch(shapes):
     recipe = tiny_plan(shapes, model="ssdlite320-mobilenetv3", batch=48).recipe
     assert (recipe.optimizer.kind, recipe.optimizer.rate) == ("sgd", 0.15 / 4)
+
+
+def test_the_recipe_follows_the_length_of_the_run():
+    def recipe(**length):
+        given = {"batch": None, "epochs": None, "minutes": None} | length
+        return default_recipe(preset_spec("nano"), images=1000, gpus=0, pretrained=True, **given)
+
+    for short, long in [({"epochs": 10}, {"epochs": 300}), ({"minutes": 1}, {"minutes": 600})]:
+        assert recipe(**short).frozen_stages > recipe(**long).frozen_stages
+        assert recipe(**short).augmentation.zoom < recipe(**long).augmentation.zoom
+    assert recipe().epochs == 47
+
+
+def test_tiles_of_a_rare_class_are_repeated(tmp_path):
+    Image.new("RGB", (640, 64)).save(tmp_path / "strip.png")
+    common = [f"0 {x / 640} 0.5 0.01 0.1" for x in range(32, 640, 48)]
+    (tmp_path / "strip.txt").write_text("\n".join([*common, "1 0.02 0.5 0.01 0.1"]))
+    views = Views(open_dataset(tmp_path).splits["train"], [0, 1], tile=64, use_difficult=True)
+    assert list(Counter(views.all).values()) == [8] + [1] * 12
 
 
 def test_tiles_show_each_object_where_the_image_has_it(shapes):

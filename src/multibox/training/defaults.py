@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from multibox.augment.settings import Augmentation, CropSampler, Distortion, Expansion
+from multibox.inference.engine import usable_cores
 from multibox.models.spec import ModelSpec
 from multibox.ssd.settings import AlignedLoss
 from multibox.training.recipe import Optimizer, Recipe, Schedule, Validation
@@ -58,13 +59,13 @@ MOBILENET = Recipe(
 """chuanqi305's MobileNet-SSD."""
 
 SSDLITE = Recipe(
-    augmentation=PAPER_AUGMENTATION,
+    augmentation=replace(PAPER_AUGMENTATION, fill="image"),
     optimizer=Optimizer(rate=0.15, weight_decay=4e-5, clip_norm=_CLIP_NORM),
     schedule=Schedule(steps=403_000, warmup=_WARMUP),
     batch=192,
     epochs=660,
 )
-"""torchvision's, for COCO, with the paper's augmentation."""
+"""torchvision's, for COCO, with the paper's augmentation and the fill that measured best."""
 
 IMPORTED = Recipe(
     augmentation=PAPER_AUGMENTATION,
@@ -99,6 +100,8 @@ PYRAMID = Recipe(
 """For `nano` and `small`."""
 
 _FEWEST_FOR_STATISTICS = 4
+_IMAGES_TO_LEARN_EARLY_STAGES = 150_000
+_EPOCHS_TO_NEED_VARIETY = 120
 
 _PUBLISHED = {
     "vgg300": PAPER,
@@ -110,29 +113,53 @@ _PUBLISHED = {
 
 
 def default_recipe(
-    spec: ModelSpec, *, images: int, batch: int | None, gpus: int, pretrained: bool
+    spec: ModelSpec,
+    *,
+    images: int,
+    gpus: int,
+    pretrained: bool,
+    batch: int | None,
+    epochs: int | None,
+    minutes: float | None,
 ) -> Recipe:
-    """The recipe for `spec` on a training set of so many `images`, with its length in epochs."""
+    """The recipe for `spec` on so many training `images`. The last three are the user's."""
     if spec.preprocessing.resize == "cover":
         batch = batch or 1
     # A small set needs many steps more than it needs a large batch.
     batch = batch or (8 if not gpus else 16 * gpus if images < 2000 else 32 * gpus)
     if spec.architecture.kind == "classic":
-        published = _PUBLISHED[spec.architecture.network]
-        most_epochs = math.ceil(published.schedule.steps * published.batch / images)
-        recipe = replace(published, epochs=min(published.epochs or 1, most_epochs))
+        recipe = _PUBLISHED[spec.architecture.network]
+        usual = min(recipe.epochs or 1, math.ceil(recipe.schedule.steps * recipe.batch / images))
     else:
         recipe = PYRAMID if spec.architecture.kind == "pyramid" else IMPORTED
         # More data needs more steps, but fewer passes.
-        recipe = replace(
-            recipe, epochs=max(12, round((4500 if gpus else 1500) / math.sqrt(images)))
-        )
+        usual = max(12, round((4500 if gpus else 1500) / math.sqrt(images)))
+    recipe = replace(recipe, epochs=None if minutes else epochs or usual, minutes=minutes)
+
+    if spec.architecture.kind == "pyramid":
+        recipe = _for_length(recipe, images, _rough_rate(spec, gpus))
     if not pretrained:
         optimizer = replace(recipe.optimizer, backbone_rate=1)
         recipe = replace(recipe, optimizer=optimizer, frozen_stages=0)
     elif batch < _FEWEST_FOR_STATISTICS * max(gpus, 1):
         recipe = replace(recipe, frozen_batch_norm="backbone")
     return _at_batch(recipe, batch)
+
+
+def _for_length(recipe: Recipe, images: int, rate: float) -> Recipe:
+    """What only slows a short run down: learning the early stages, and harder pictures."""
+    seen = recipe.epochs * images if recipe.epochs else 60 * (recipe.minutes or 0) * rate
+    if seen > _IMAGES_TO_LEARN_EARLY_STAGES:
+        recipe = replace(recipe, frozen_stages=1)
+    if seen / images > _EPOCHS_TO_NEED_VARIETY:
+        recipe = replace(recipe, augmentation=replace(recipe.augmentation, zoom=1.8, fill="image"))
+    return recipe
+
+
+def _rough_rate(spec: ModelSpec, gpus: int) -> float:
+    """Images per second. It only has to tell a short run from a long one."""
+    at_320 = 1000 * gpus if gpus else 40 * math.sqrt(usable_cores())
+    return at_320 * 320**2 / math.prod(spec.input_size)
 
 
 def _at_batch(recipe: Recipe, batch: int) -> Recipe:

@@ -104,9 +104,9 @@ def make_plan(
         batch=given.recipe.batch if "batch" in values.get("recipe", {}) else None,
         gpus=ranks.count if ranks.device.type == "cuda" else 0,
         pretrained=given.pretrained or not is_preset,
+        epochs=given.recipe.epochs,
+        minutes=given.recipe.minutes,
     )
-    if given.recipe.minutes:
-        default = replace(default, epochs=None)
     recipe = from_plain(Recipe, merged(to_plain(default), values.get("recipe", {})), source=source)
     if recipe.batch < ranks.count:
         raise ConfigError(f"A batch of {recipe.batch} cannot be shared by {ranks.count} ranks.")
