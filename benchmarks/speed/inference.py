@@ -18,6 +18,7 @@ from benchmarks.speed.detectors import SCORE, pair, peer_detect, photo, photo_pa
 from benchmarks.speed.timing import Row, command_seconds, median_seconds, python_seconds
 from multibox.inference.conversion import trace
 from multibox.inference.detector import Detector
+from multibox.inference.resize import resize
 from multibox.inference.runtimes import onnxruntime
 from multibox.models.file import load_model
 from multibox.models.model import Model
@@ -28,6 +29,8 @@ MANY = 200
 
 def rows(data: Path, scratch: Path) -> Iterator[Row]:
     image, nano_file = photo(data), trained_nano()
+    # Once glibc has freed a large block it keeps smaller ones, which halves torchvision's time.
+    np.ones(2**25 - 2**16, np.uint8)
     for classes in (3, 80):
         model, peer = pair(LITE, classes, image)
         whole_call = median_seconds(partial(peer_detect, peer, [image]))
@@ -72,6 +75,9 @@ def _row(
 ) -> Row:
     detector: Detector = multibox.load(model, device="cpu", precision=precision)
     detect = partial(detector, image, score=score)
+    # No score passes 1, so this is the network and nothing after it.
+    fitted = resize(image, model.spec.input_size)
+    network = median_seconds(partial(detector.engine.detect, fitted, 1.0, False), budget=0.5)
     return Row(
         f"CPU, array to detections, `{name}`, {len(detector.classes)} classes, score {score}",
         median_seconds(detect),
@@ -79,7 +85,8 @@ def _row(
         peer,
         goal,
         f"{detector.engine.name}, {detector.engine.precision} "
-        f"({'the default' if precision == 'auto' else 'asked for'}); {len(detect())} detections",
+        f"({'the default' if precision == 'auto' else 'asked for'}); {len(detect())} detections; "
+        f"the network alone takes {1000 * network:.1f} ms",
     )
 
 
