@@ -40,7 +40,7 @@ def seconds(work: Callable[[], object]) -> float:
 def python_seconds(*arguments: object) -> float:
     """The wall time of a new Python process, start included."""
     command = [sys.executable, *map(str, arguments)]
-    return seconds(lambda: subprocess.run(command, check=True, capture_output=True))
+    return seconds(lambda: subprocess.run(command, check=True, capture_output=True, timeout=120))
 
 
 def command_seconds(*arguments: object) -> float:
