@@ -29,7 +29,8 @@ def tiny_plan(data, ranks=CPU, *, model="nano", **recipe):
         "model": model,
         "pretrained": False,
         "spec": spec,
-        "recipe": {"batch": 6, "precision": "float32"} | recipe,
+        # A canvas of another image would tie each image to the rest of its part of the batch.
+        "recipe": {"batch": 6, "precision": "float32", "augmentation": {"fill": "mean"}} | recipe,
     }
     return make_plan(values, ranks, source="test")
 
