@@ -22,7 +22,7 @@ def adapt_to_cpu(network: nn.Module) -> None:
         if type(layer) is nn.AdaptiveAvgPool2d and layer.output_size == 1:
             layer.forward = _average  # type: ignore[assignment]
         if f"{type(layer).__module__}.{type(layer).__name__}" == _TIMM_SQUEEZE:
-            layer.forward = partial(_squeeze_and_excite, layer)  # type: ignore[method-assign]
+            layer.forward = partial(_squeeze_and_excite, layer)
         if type(layer) is not nn.Conv2d or max(layer.kernel_size) == 1:
             continue
         is_depthwise = (
