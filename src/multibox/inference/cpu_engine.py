@@ -1,6 +1,7 @@
 """The engines that need no torch: a converted model, or an export, on a CPU runtime."""
 
 from collections.abc import Callable, Sequence
+from threading import Lock
 
 import numpy as np
 
@@ -17,6 +18,7 @@ Detect = Callable[[Pixels, float, bool], Found]
 """From one image at the input size, a threshold and `busy`."""
 
 _NOTHING = Found(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64))
+_first_call = Lock()
 
 
 class CpuEngine(Engine):
@@ -25,6 +27,10 @@ class CpuEngine(Engine):
         self.detect = detect
         # One more than the cores, since each worker spends part of its time waiting for the GIL.
         self.workers = usable_cores() + 1
+        # The runtimes set up their NumPy bindings on first use, and OpenVINO deadlocks on the GIL
+        # if two threads get there together. So the first call is made here, alone.
+        with _first_call:
+            detect(np.zeros((*spec.input_size[::-1], 3), np.uint8), 0.0, False)
 
     def run(
         self, images: Sequence[Pixels], fits: Sequence[Fit], threshold: float, *, busy: bool
@@ -49,9 +55,6 @@ def start_converted(entry: Entry) -> CpuEngine:
         else OnnxRuntimeProgram(entry["network"])
     )
     suppress = OnnxRuntimeProgram(entry["suppression"])
-    # Started now, so that a runtime that refuses the entry has it rebuilt.
-    network.session(busy=False)
-    suppress.session(busy=True)
 
     def detect(pixels: Pixels, threshold: float, busy: bool) -> Found:
         offsets, scores = network(pixels[None], busy=busy)
