@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from multibox.errors import ConfigError
 from multibox.inference.detections import Detections
+from multibox.models.spec import MIN_TILE
 
 Window = tuple[int, int, int, int]
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 Indices = NDArray[np.intp]
 
-MIN_TILE = 32
 OVERLAP = 0.2
 """The least share of a tile that its neighbour also sees. What is smaller is whole in a tile."""
 _SEAM_MARGIN = 0.015
