@@ -6,8 +6,9 @@ import torch
 from hypothesis import given
 
 from multibox.errors import ModelError
+from multibox.inference.builder import GraphBuilder
 from multibox.inference.conversion import convert, trace
-from multibox.inference.graph import network_graph, suppression_graph
+from multibox.inference.graph import add_detections, network_graph, suppression_graph
 from multibox.inference.probe import agree, probe_images
 from multibox.inference.runtimes import (
     OnnxRuntimeProgram,
@@ -39,9 +40,14 @@ def test_suppression_in_onnx_equals_the_plain_loop(converted, scene):
     )
     offsets = np.zeros((*scores.shape[:2], 4), np.float32)
     threshold = np.array([scene.suppression.score_threshold], np.float32)
-    outputs = OnnxRuntimeProgram(suppression_graph(staged))(offsets, scores, threshold)
-    for found, expected in zip(outputs, plain_detect(scene), strict=True):
-        assert np.array_equal(found, expected)
+    graph, given = GraphBuilder(), {"offsets": offsets, "class_scores": scores, "cut": threshold}
+    add_detections(graph, staged, *(graph.input(k, np.float32, v.shape) for k, v in given.items()))
+    in_an_export = OnnxRuntimeProgram(graph.finish())(*given.values())
+    places = np.arange(scores.shape[1])
+    in_an_engine = OnnxRuntimeProgram(suppression_graph(staged))(places, *given.values())
+    for outputs in (in_an_export, in_an_engine):
+        for found, expected in zip(outputs, plain_detect(scene), strict=True):
+            assert np.array_equal(found, expected)
 
 
 @pytest.mark.skipif(not has_bfloat16(), reason="This CPU has no bfloat16")

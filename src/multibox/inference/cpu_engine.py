@@ -60,7 +60,9 @@ def start_converted(entry: Entry) -> CpuEngine:
         offsets, scores = network(pixels[None], busy=busy)
         found = _NOTHING
         for cut in _thresholds(scores, threshold, spec.suppression):
-            outputs = suppress(offsets, scores, np.array([cut], np.float32), busy=True)
+            places = _priors_above(scores, cut)
+            passing = offsets.take(places, axis=1), scores.take(places, axis=1)
+            outputs = suppress(places, *passing, np.array([cut], np.float32), busy=True)
             found = Found(*(each[0] for each in outputs))
             if found.scores[-1] > 0:
                 break
@@ -81,3 +83,10 @@ def _thresholds(scores: np.ndarray, threshold: float, rules: Suppression) -> lis
             passing = np.partition(passing, -count)[-count:]
             cuts.insert(0, float(passing[0]))
     return cuts
+
+
+def _priors_above(scores: np.ndarray, threshold: float) -> np.ndarray:
+    """`(scores > threshold).any(-1).nonzero()`, which NumPy is slow at along so short an axis."""
+    passes = np.zeros(scores.shape[1], bool)
+    passes[np.flatnonzero(scores > threshold) // scores.shape[2]] = True
+    return np.flatnonzero(passes)

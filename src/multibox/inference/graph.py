@@ -1,7 +1,5 @@
 """The steps of detection as ONNX: pixels, network, scores, boxes and suppression."""
 
-from typing import Any
-
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -25,13 +23,14 @@ def network_graph(converted: Converted) -> bytes:
 
 
 def suppression_graph(converted: Converted) -> bytes:
-    """The engines' second half: those two outputs and a score threshold to detections."""
-    graph, priors = GraphBuilder(), converted.prior_count
-    add_detections(
+    """The engines' second half: those outputs at some priors, and a threshold, to detections."""
+    graph = GraphBuilder()
+    _add_suppression(
         graph,
         converted,
-        graph.input("offsets", np.float32, ["B", priors, 4]),
-        graph.input("class_scores", np.float32, ["B", priors, len(converted.spec.classes)]),
+        graph.input("places", np.int64, ["N"]),
+        graph.input("offsets", np.float32, ["B", "N", 4]),
+        graph.input("class_scores", np.float32, ["B", "N", len(converted.spec.classes)]),
         graph.input("threshold", np.float32, [1]),
     )
     return graph.finish()
@@ -99,32 +98,45 @@ def add_scores(graph: GraphBuilder, logits: str, spec: ModelSpec, *, background:
 
 
 def add_boxes(graph: GraphBuilder, converted: Converted, offsets: str, places: str | None) -> str:
-    """Decode offsets `[B, P, 4]`: all of them, or those of the priors at `places [N]`."""
+    """Decode offsets `[B, N, 4]`: those of all priors, or of the priors at `places [N]`."""
     used = {each.name for each in converted.decoder.graph.input}
     inputs = [offsets]
     for name, values in zip(("input_1", "input_2"), converted.priors, strict=True):
         if name in used:
-            inputs.append(graph.constant(values.numpy()))
-    if places:
-        inputs = [graph.op("Gather", each, places, axis=-2) for each in inputs]
+            table = graph.constant(values.numpy())
+            inputs.append(graph.op("Gather", table, places) if places else table)
     [boxes] = graph.inline(converted.decoder, *inputs)
     return graph.op("Clip", boxes, 0.0, 1.0) if converted.spec.suppression.clip_first else boxes
 
 
 def add_detections(
-    graph: GraphBuilder, converted: Converted, offsets: str, scores: str, threshold: Any
+    graph: GraphBuilder, converted: Converted, offsets: str, scores: str, threshold: str
 ) -> None:
     """`ssd.nms.detect` on offsets and class scores, as the outputs `boxes`, `scores`, `labels`."""
+    op = graph.op
+    # Only priors that pass go on, and always the first, so that no tensor is empty.
+    peaks = op("ReduceMax", op("ReduceMax", scores, axes=[2], keepdims=0), axes=[0], keepdims=0)
+    passes = op("Or", op("Greater", peaks, threshold), np.arange(converted.prior_count) == 0)
+    places = op("Reshape", op("NonZero", passes), [-1])
+    offsets, scores = (op("Gather", each, places, axis=1) for each in (offsets, scores))
+    _add_suppression(graph, converted, places, offsets, scores, threshold)
+
+
+def _add_suppression(
+    graph: GraphBuilder,
+    converted: Converted,
+    places: str,
+    offsets: str,
+    scores: str,
+    threshold: str,
+) -> None:
+    """`add_detections`, given only the offsets and scores of the priors at `places [N]`."""
     op, spec, priors = graph.op, converted.spec, converted.prior_count
     rules = spec.suppression
     limit = most_detections(rules, priors, len(spec.classes))
 
-    # Only priors that pass go on, and always the first, so that no tensor is empty.
-    peaks = op("ReduceMax", op("ReduceMax", scores, axes=[2], keepdims=0), axes=[0], keepdims=0)
-    passes = op("Or", op("Greater", peaks, threshold), np.arange(priors) == 0)
-    places = op("Reshape", op("NonZero", passes), [-1])
     boxes = add_boxes(graph, converted, offsets, places)  # [B, N, 4]
-    scores = op("Transpose", op("Gather", scores, places, axis=1), perm=[0, 2, 1])  # [B, C, N]
+    scores = op("Transpose", scores, perm=[0, 2, 1])  # [B, C, N]
     if rules.top_k and rules.top_k < priors:
         count = op("Min", op("Shape", places), [rules.top_k])
         values, indices = graph.ops("TopK", 2, scores, count, axis=2, sorted=0)
