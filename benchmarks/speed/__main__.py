@@ -3,12 +3,18 @@
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from importlib import import_module
+from pathlib import Path
 
 from benchmarks import options
 from benchmarks.speed.timing import Row
 
-TOPICS = ("inference", "caffe", "predict", "training", "scoring", "data", "export", "gpu_inference")
+TOPICS = (
+    *("inference", "caffe", "predict", "training", "scoring", "data", "export", "gpu_inference"),
+    "bounds",
+)
+WITHOUT_NANO = ("caffe", "training", "data", "gpu_inference")
 
 
 def main() -> None:
@@ -20,24 +26,34 @@ def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
     if given.rows_only:
         for topic in given.topics:
-            for row in import_module(f"benchmarks.speed.{topic}").rows(given.data, scratch):
-                print(line(row), flush=True)
+            for text in lines(topic, given.data, scratch):
+                print(text, flush=True)
         return
 
     print(options.hardware())
-    if "MULTIBOX_BENCH_MODEL" not in os.environ:
+    topics = given.topics or TOPICS
+    if "MULTIBOX_BENCH_MODEL" not in os.environ and set(topics) - set(WITHOUT_NANO):
         import multibox
 
         run = multibox.train(given.data / "bccd", minutes=1, out=scratch / "nano")
         os.environ["MULTIBOX_BENCH_MODEL"] = str(run.best)
-    print("\n| Work | multibox | Peer | Peer's time | Ratio | Goal | Note |")
-    print("|---|---|---|---|---|---|---|", flush=True)
     # A process each, so that no topic inherits another's thread pools or allocator settings.
-    for topic in given.topics or TOPICS:
+    for topic in topics:
+        print(f"\n### `{topic}`\n", flush=True)
         paths = ["--data", str(given.data), "--out", str(scratch / topic)]
         subprocess.run(
             [sys.executable, "-m", "benchmarks.speed", "--rows-only", topic, *paths], check=True
         )
+
+
+def lines(topic: str, data: Path, scratch: Path) -> Iterator[str]:
+    module = import_module(f"benchmarks.speed.{topic}")
+    if topic == "bounds":
+        yield from module.report(data, scratch)
+        return
+    yield "| Work | multibox | Peer | Peer's time | Ratio | Goal | Note |"
+    yield "|---|---|---|---|---|---|---|"
+    yield from map(line, module.rows(data, scratch))
 
 
 def line(row: Row) -> str:

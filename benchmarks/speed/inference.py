@@ -2,110 +2,113 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import torch
+from PIL import Image
 
 import multibox
-from benchmarks.speed import predict_peer
-from benchmarks.speed.detectors import SCORE, pair, peer_detect, photo, photo_path, trained_nano
-from benchmarks.speed.timing import Row, command_seconds, median_seconds, python_seconds
+from benchmarks.speed import detectors, predict_peer
+from benchmarks.speed.detectors import SCORE, VGG, peer_detect, photo_path
+from benchmarks.speed.timing import (
+    Row,
+    command_seconds,
+    median_seconds,
+    python_seconds,
+    taking_turns,
+)
 from multibox.inference.conversion import trace
 from multibox.inference.detector import Detector
-from multibox.inference.resize import resize
 from multibox.inference.runtimes import onnxruntime
-from multibox.models.file import load_model
-from multibox.models.model import Model
 
-LITE, VGG = "ssdlite320-mobilenetv3", "ssd300-vgg16"
 MANY = 200
+SAME, TORCHVISION = "torchvision, same weights", "torchvision SSDLite"
+
+_AS_SHIPPED = """
+import sys, numpy, PIL.Image, torch
+from benchmarks.speed.timing import median_seconds
+torch.set_grad_enabled(False)
+from torchvision.models.detection import ssdlite320_mobilenet_v3_large as build
+peer = build(weights=None, weights_backbone=None, num_classes=4, score_thresh=0.5).eval()
+peer.load_state_dict(torch.load(sys.argv[1], mmap=True))
+image = numpy.array(PIL.Image.open(sys.argv[2]))
+print(median_seconds(lambda: peer([torch.from_numpy(image).permute(2, 0, 1) / 255]), budget=2))
+"""
 
 
 def rows(data: Path, scratch: Path) -> Iterator[Row]:
-    image, nano_file = photo(data), trained_nano()
+    image, weights = detectors.photo(data), detectors.trained_ssdlite(data)
     # Once glibc has freed a large block it keeps smaller ones, which halves torchvision's time.
     np.ones(2**25 - 2**16, np.uint8)
     for classes in (3, 80):
-        model, peer = pair(LITE, classes, image)
-        whole_call = median_seconds(partial(peer_detect, peer, [image]))
-        # Untrained, this network amplifies rounding so much that the default keeps float32.
-        for precision in ("auto", "bfloat16"):
-            peer_name = "torchvision, same weights"
-            yield _row(LITE, model, image, peer_name, whole_call, goal=8, precision=precision)
+        model, peer = detectors.ssdlite_pair(weights, classes)
+        lite, nano = (multibox.load(m, device="cpu") for m in (model, detectors.nano_with(classes)))
+        yield _race(nano, image, SCORE, TORCHVISION, _whole_call(peer, image, SCORE), goal=10)
+        yield _race(nano, image, 0.01, TORCHVISION, _whole_call(peer, image, 0.01), goal=10)
+        yield _race(nano, image, SCORE, "its bare network, ONNX Runtime", _bare(peer), goal=2)
+        yield _race(lite, image, SCORE, SAME, _whole_call(peer, image, SCORE), goal=8)
+        yield _race(lite, image, 0.01, SAME, _whole_call(peer, image, 0.01), goal=8)
+        if classes == 3:
+            yield from _other_inputs(nano, peer, image)
+            torch.save(weights, scratch / "ssdlite.pt")
+            command = [sys.executable, "-c", _AS_SHIPPED, scratch / "ssdlite.pt", photo_path(data)]
+            shipped = float(subprocess.check_output(command))
+            for detector in (nano, lite):
+                ours = median_seconds(partial(detector, image, score=SCORE))
+                yield Row(_work(detector, image, SCORE), ours, "torchvision as shipped", shipped)
 
-        nano = _with_classes(load_model(nano_file), classes)
-        row = _row("nano", nano, image, "torchvision SSDLite", whole_call, goal=10)
-        yield row
-        bare = bare_network_seconds(peer)
-        yield replace(row, peer_name="SSDLite's bare network, ONNX Runtime", peer=bare, goal=2)
-
-        detector = multibox.load(nano, device="cpu")
-        yield Row(
-            f"CPU, a list of {MANY} arrays, `nano`, {classes} classes, per image",
-            median_seconds(partial(detector, [image] * MANY, score=SCORE), warmup=1) / MANY,
-            "torchvision SSDLite, batch 8",
-            median_seconds(partial(peer_detect, peer, [image] * 8), warmup=1) / 8,
-        )
-        peer.score_thresh = 0.01
-        crowded = median_seconds(partial(peer_detect, peer, [image]))
-        yield _row("nano", nano, image, "torchvision SSDLite", crowded, goal=10, score=0.01)
-
-        model, peer = pair(VGG, classes, image)
-        whole_call = median_seconds(partial(peer_detect, peer, [image]), warmup=1)
-        yield _row(VGG, model, image, "torchvision, same weights", whole_call, goal=2.5)
-    yield from _one_photo(data, scratch, nano_file)
+        model, peer = detectors.pair(VGG, classes, image)
+        vgg = multibox.load(model, device="cpu")
+        yield _race(vgg, image, SCORE, SAME, _whole_call(peer, image, SCORE), goal=2.5)
+    yield from _one_photo(data, scratch, detectors.trained_nano())
 
 
-def _row(
-    name: str,
-    model: Model,
-    image: np.ndarray,
-    peer_name: str,
-    peer: float,
-    *,
-    goal: float,
-    score: float = SCORE,
-    precision: str = "auto",
-) -> Row:
-    detector: Detector = multibox.load(model, device="cpu", precision=precision)
-    detect = partial(detector, image, score=score)
-    # No score passes 1, so this is the network and nothing after it.
-    fitted = resize(image, model.spec.input_size)
-    network = median_seconds(partial(detector.engine.detect, fitted, 1.0, False), budget=0.5)
-    return Row(
-        f"CPU, array to detections, `{name}`, {len(detector.classes)} classes, score {score}",
-        median_seconds(detect),
-        peer_name,
-        peer,
-        goal,
-        f"{detector.engine.name}, {detector.engine.precision} "
-        f"({'the default' if precision == 'auto' else 'asked for'}); {len(detect())} detections; "
-        f"the network alone takes {1000 * network:.1f} ms",
+def _other_inputs(nano: Detector, peer: torch.nn.Module, image: np.ndarray) -> Iterator[Row]:
+    for size in ((1920, 1080), (4000, 3000)):
+        large = np.array(Image.fromarray(image).resize(size))
+        yield _race(nano, large, SCORE, TORCHVISION, _whole_call(peer, large, SCORE))
+    ours, theirs = taking_turns(
+        partial(nano, [image] * MANY, score=SCORE),
+        partial(peer_detect, peer, [image] * 8),
+        rounds=3,
     )
+    work = f"{_work(nano, image, SCORE)}, in a list of {MANY}"
+    yield Row(work, ours / MANY, f"{TORCHVISION}, batch 8", theirs / 8)
 
 
-@torch.no_grad()
-def _with_classes(trained: Model, classes: int) -> Model:
-    """`trained` with more classes, which score low everywhere as absent classes do."""
-    known = len(trained.spec.classes)
-    names = (*trained.spec.classes, *map(str, range(known, classes)))
-    model, weights = Model(replace(trained.spec, classes=names, class_ids=None)), {}
-    for name, fresh in model.network.state_dict().items():
-        weights[name] = learnt = trained.network.state_dict()[name]
-        if learnt.shape != fresh.shape:
-            rest = learnt[torch.arange(classes - known) % known]
-            weights[name] = torch.cat([learnt, rest - 5 if rest.ndim == 1 else rest])
-    model.network.load_state_dict(weights)
-    return model.eval()
+def _race(
+    detector: Detector,
+    image: np.ndarray,
+    score: float,
+    peer_name: str,
+    peer: Callable[[], object],
+    *,
+    goal: float | None = None,
+) -> Row:
+    detect = partial(detector, image, score=score)
+    ours, theirs = taking_turns(detect, peer)
+    note = f"{detector.engine.precision}, {len(detect())} detections"
+    return Row(_work(detector, image, score), ours, peer_name, theirs, goal, note)
 
 
-def bare_network_seconds(peer: torch.nn.Module) -> float:
+def _work(detector: Detector, image: np.ndarray, score: float) -> str:
+    array = f"{image.shape[1]}×{image.shape[0]} array"
+    return f"`{detector.spec.name}`, {len(detector.classes)} classes, {array}, score {score}"
+
+
+def _whole_call(peer: torch.nn.Module, image: np.ndarray, score: float) -> Callable[[], object]:
+    peer.score_thresh = score
+    return partial(peer_detect, peer, [image])
+
+
+def _bare(peer: torch.nn.Module) -> Callable[[], object]:
     class Bare(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
@@ -116,8 +119,11 @@ def bare_network_seconds(peer: torch.nn.Module) -> float:
 
     blob = torch.rand(1, 3, 320, 320)
     graph = trace(Bare(), (blob,), [{}], "SSDLite").SerializeToString()
-    session = onnxruntime().InferenceSession(graph)
-    return median_seconds(partial(session.run, None, {"input_0": blob.numpy()}))
+    return partial(onnxruntime().InferenceSession(graph).run, None, {"input_0": blob.numpy()})
+
+
+def bare_network_seconds(peer: torch.nn.Module) -> float:
+    return median_seconds(_bare(peer))
 
 
 def _one_photo(data: Path, scratch: Path, nano_file: Path) -> Iterator[Row]:

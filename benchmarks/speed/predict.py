@@ -55,8 +55,7 @@ print((time.perf_counter() - start) / 300)
 def rows(data: Path, scratch: Path) -> Iterator[Row]:
     model = os.environ["MULTIBOX_BENCH_MODEL"]
     detector = load(model)
-    scenes = sorted((data / "football" / "valid" / "images").iterdir())
-    yield _video_row(model, scenes, scratch)
+    yield _video_row(model, _scenes(data), scratch)
 
     network = predict_peer.build(len(detector.classes))
 
@@ -64,7 +63,7 @@ def rows(data: Path, scratch: Path) -> Iterator[Row]:
         next(predict_peer.json_lines(network, folder, draft=True))
         return seconds(lambda: list(predict_peer.json_lines(network, folder, draft=draft)))
 
-    photos = _folder(scratch / "photos", _photos(scenes[:4], scratch), PHOTOS)
+    photos = _folder(scratch / "photos", large_photos(data, scratch), PHOTOS)
     work, ours = f"predict: {PHOTOS} 12-megapixel JPEGs to JSON", _our_seconds(detector, photos)
     decoding = _decoding_seconds(photos, detector.min_size())
     note = f"decoding alone takes {decoding / ours:.0%} of our time"
@@ -153,8 +152,13 @@ def _clip(scenes: list[Path], path: Path) -> Path:
     return path
 
 
-def _photos(scenes: list[Path], scratch: Path) -> list[Path]:
+def _scenes(data: Path) -> list[Path]:
+    return sorted((data / "football" / "valid" / "images").iterdir())
+
+
+def large_photos(data: Path, scratch: Path) -> list[Path]:
     """Enlarged pictures with a sensor's noise, so that they weigh what a phone's do: about 3 MB."""
+    scenes = _scenes(data)[:4]
     noise = np.random.default_rng(0).integers(-7, 8, (3000, 4000, 1), dtype=np.int16)
     paths = [scratch / f"photo{number}.jpg" for number in range(len(scenes))]
     for scene, path in zip(scenes, paths, strict=True):

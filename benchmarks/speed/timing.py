@@ -31,6 +31,12 @@ def median_seconds(work: Callable[[], object], *, budget: float = 1.0, warmup: i
     return statistics.median(times)
 
 
+def taking_turns(*works: Callable[[], object], rounds: int = 5) -> list[float]:
+    """Each work's median time. They take turns, so that a slow spell of the machine hits all."""
+    times = [[median_seconds(work, budget=0.25) for work in works] for _ in range(rounds)]
+    return [statistics.median(each) for each in zip(*times, strict=True)]
+
+
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()

@@ -90,7 +90,7 @@ class OnnxRuntimeProgram(Program[tuple[Any, list[str]]]):
 class OpenVinoProgram(Program[tuple[Any, list[Any]]]):
     def __init__(self, compiled: bytes, precision: str) -> None:
         def start(busy: bool) -> tuple[Any, list[Any]]:
-            config = _openvino_config(precision, busy)
+            config = openvino_config(precision, busy)
             return openvino_core().import_model(io.BytesIO(compiled), "CPU", config), []
 
         super().__init__(start)
@@ -129,7 +129,7 @@ def read_for_openvino(graph: bytes) -> Any:
 
 def compile_for_openvino(model: Any, precision: str) -> bytes:
     """What `OpenVinoProgram` takes, from an `openvino.Model` with static shapes."""
-    compiled = openvino_core().compile_model(model, "CPU", _openvino_config(precision, False))
+    compiled = openvino_core().compile_model(model, "CPU", openvino_config(precision, False))
     stream = io.BytesIO()
     compiled.export_model(stream)
     return stream.getvalue()
@@ -139,7 +139,7 @@ def has_bfloat16() -> bool:
     return "BF16" in openvino_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
-def _openvino_config(precision: str, busy: bool) -> dict[str, Any]:
+def openvino_config(precision: str, busy: bool) -> dict[str, Any]:
     return {
         "INFERENCE_PRECISION_HINT": _OPENVINO_TYPES[precision],
         "PERFORMANCE_HINT": "THROUGHPUT" if busy else "LATENCY",

@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 
 from multibox.errors import ConfigError
 from multibox.inference.detections import Detections
+from multibox.inference.fitting import Floats, Pixels
 from multibox.models.spec import MIN_TILE
 
 Window = tuple[int, int, int, int]
-Pixels = NDArray[np.uint8]
-Floats = NDArray[np.float32]
 Indices = NDArray[np.intp]
 
 OVERLAP = 0.2
