@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 
@@ -15,10 +17,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 @pytest.mark.parametrize("candidates", [1024, 3], ids=["settled", "unsettled"])
 def test_recorded_steps_equal_the_plain_engine(device, candidates, monkeypatch):
-    def limited(*arguments, **options):
-        return detect_fixed(*arguments, **options, candidates=candidates)
-
-    monkeypatch.setattr(cuda_engine, "detect_fixed", limited)
+    monkeypatch.setattr(cuda_engine, "detect_fixed", partial(detect_fixed, candidates=candidates))
     model = lively_model()
     plain = load(model, device="cpu", engine="torch")
     recorded = Detector(CudaEngine(model, torch.device(device), "float32"), source=model)
@@ -35,6 +34,17 @@ def test_float16_is_dropped_where_it_overflows(device):
     assert CudaEngine(model, torch.device(device), "auto").precision == "float16"
     model.network.get_submodule(model.network.class_layers()[0]).weight.data *= 1e6
     assert CudaEngine(model, torch.device(device), "auto").precision == "float32"
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("candidates", [1024, 3], ids=["settled", "unsettled"])
+def test_float16_finds_the_same_and_leaves_the_model_as_it_was(device, candidates, monkeypatch):
+    monkeypatch.setattr(cuda_engine, "detect_fixed", partial(detect_fixed, candidates=candidates))
+    model = lively_model()
+    half = Detector(CudaEngine(model, torch.device(device), "float16"), source=model)
+    expected = load(model, device="cpu", engine="torch")(IMAGES[0])
+    assert_same(half(IMAGES[0]), expected, score=0.02, count=1)
+    assert {each.dtype for each in model.parameters()} == {torch.float32}
 
 
 @needs_cuda

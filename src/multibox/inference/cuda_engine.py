@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from multibox.inference.engine import Precision, usable_cores
 from multibox.inference.probe import agree, probe_images
@@ -31,7 +32,12 @@ class CudaEngine(TorchEngine):
         self.batch, self.workers = 32, min(usable_cores(), 4) + 1
         self._recordings: dict[int, _Recording] = {}
         self._lock = threading.Lock()
+        self._priors = self.priors(self.spec.input_size)
         self.precision = precision if precision != "auto" else self._quickest_faithful_precision()
+        # Autocast would otherwise convert each layer's weights again in every replay.
+        for layer in self.model.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.to(getattr(torch, self.precision))
 
     def detect(self, pixels: Tensor, threshold: float) -> tuple[Tensor, Tensor, Tensor]:
         count = len(pixels)
@@ -46,20 +52,21 @@ class CudaEngine(TorchEngine):
             offsets, logits, boxes, scores, labels, is_exact = (
                 each[:count] for each in recording.replay()
             )
-            if is_exact.all():
-                return boxes.clone(), scores.clone(), labels.clone()
+            if is_exact.cpu().all():
+                # The next replay overwrites these.
+                to_host = partial(Tensor.to, device="cpu", copy=True)
+                return to_host(boxes), to_host(scores), to_host(labels)
             return self.suppress(offsets, logits, self.spec.input_size, threshold)
 
     def _record(self, capacity: int) -> _Recording:
         spec, (width, height) = self.spec, self.spec.input_size
         pixels = torch.zeros(capacity, height, width, 3, dtype=torch.uint8, device=self.device)
         pixels, threshold = pixels.permute(0, 3, 1, 2), torch.ones((), device=self.device)
-        priors = self.priors(spec.input_size)
 
         def step() -> tuple[Tensor, ...]:
             offsets, logits, scores = self._forward(pixels, self.precision)
             rules = {"coding": spec.coding, "suppression": spec.suppression, "threshold": threshold}
-            return offsets, logits, *detect_fixed(offsets, scores, priors, **rules)  # type: ignore[arg-type]
+            return offsets, logits, *detect_fixed(offsets, scores, self._priors, **rules)  # type: ignore[arg-type]
 
         return _Recording(
             pixels, threshold, _capture(step, self.device) if pixels.is_cuda else step
@@ -75,12 +82,10 @@ class CudaEngine(TorchEngine):
         return offsets, logits, class_scores(logits, self.spec.activation, self.spec.has_background)
 
     def _quickest_faithful_precision(self) -> str:
-        size = self.spec.input_size
-        pixels = torch.from_numpy(probe_images(size)).to(self.device).permute(0, 3, 1, 2)
+        images = torch.from_numpy(probe_images(self.spec.input_size))
+        pixels = images.to(self.device).permute(0, 3, 1, 2)
         exact, rough = (self._forward(pixels, each) for each in ("float32", "float16"))
-        is_faithful = agree(
-            (exact[0], exact[2]), (rough[0], rough[2]), self.priors(size), self.spec
-        )
+        is_faithful = agree((exact[0], exact[2]), (rough[0], rough[2]), self._priors, self.spec)
         return "float16" if is_faithful else "float32"
 
 
@@ -98,8 +103,7 @@ def _capture(step: Step, device: torch.device) -> Step:
         with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             outputs = step()
 
-    # The graph reads the priors at their address, so `step`, which holds them, must outlive it.
-    def replay(_keep: Step = step) -> tuple[Tensor, ...]:
+    def replay() -> tuple[Tensor, ...]:
         graph.replay()
         return outputs
 

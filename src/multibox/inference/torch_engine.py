@@ -57,14 +57,17 @@ class TorchEngine(Engine):
 
     def _fit(self, image: Pixels, fit: Fit) -> Tensor:
         """The network's input as uint8 `[H, W, 3]` on the device."""
-        # torch takes neither read-only arrays nor flipped views such as `bgr[..., ::-1]`.
-        pixels = torch.from_numpy(np.require(image, requirements=["C", "W"])).to(self.device)
+        # `bgr[..., ::-1]` is slow to copy, so it is taken as stored and turned once it is small.
+        is_flipped = image.strides[2] < 0
+        stored = np.require(image[..., ::-1] if is_flipped else image, requirements=["C", "W"])
+        pixels = torch.from_numpy(stored).to(self.device)
         if (image.shape[1], image.shape[0]) != fit.resized:
             planes = pixels[None].permute(0, 3, 1, 2)
             # Only the CPU can interpolate bytes.
             planes = planes if pixels.is_cpu else planes.float()
             planes = functional.interpolate(planes, fit.resized[::-1], mode="bilinear")
             pixels = planes[0].permute(1, 2, 0).round().byte()
+        pixels = pixels.flip(2) if is_flipped else pixels
         if fit.resized == fit.canvas:
             return pixels
         padded = fit.pad(pixels.cpu().numpy(), self.spec.preprocessing)
