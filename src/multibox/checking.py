@@ -9,7 +9,6 @@ from multibox.data.dataset import Dataset, Problem, counted
 from multibox.data.source import Data, as_source, require_outside
 from multibox.errors import ConfigError
 from multibox.models.coverage import Fit, measure_fit, size_advice
-from multibox.models.file import read_spec
 from multibox.models.presets import PRESETS, preset_spec
 from multibox.models.spec import ModelSpec
 
@@ -97,6 +96,8 @@ def _spec(model: str, size: tuple[int, int] | None, tile: int | None) -> ModelSp
     if model in PRESETS:
         spec = preset_spec(model, size=size)
     elif Path(model).is_file():
+        from multibox.models.file import read_spec
+
         spec = read_spec(model)
     else:
         raise ConfigError(f"{model} is neither a model file nor one of {', '.join(PRESETS)}.")

@@ -1,7 +1,7 @@
 """Trees of frozen dataclasses, and their way to and from plain JSON or YAML values."""
 
 from functools import cache
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from multibox.errors import ConfigError
 
@@ -12,6 +12,19 @@ class Settings:
     """The base of every configuration dataclass: a misspelt key is an error, never ignored."""
 
     __pydantic_config__ = {"extra": "forbid", "allow_inf_nan": False}  # noqa: RUF012
+
+
+class ByKind:
+    """Marks a union whose members are told apart by their `kind`: `Annotated[A | B, ByKind]`.
+
+    Unlike pydantic's own mark, it lets settings be built without importing pydantic.
+    """
+
+    @staticmethod
+    def __get_pydantic_core_schema__(union: Any, build: Any) -> Any:
+        from pydantic import Field
+
+        return build(Annotated[union, Field(discriminator="kind")])
 
 
 def require(condition: object, message: str) -> None:

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -89,3 +90,19 @@ def test_check_and_convert_import_no_torch(pets, tmp_path):
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, pets, tmp_path], check=True)
+
+
+def test_names_that_the_terminal_cannot_show_are_escaped(tmp_path):
+    command = [sys.executable, "-m", "multibox", "check", voc(tmp_path, a=voc_object("猫"))]
+    ascii_only = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command, env=ascii_only, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "") and r"\u732b" in done.stdout
+
+
+def test_a_reader_that_has_left_ends_the_command_quietly(pets):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command, buffered = [sys.executable, "-m", "multibox", "check", pets], {"PYTHONUNBUFFERED": ""}
+    done = subprocess.run(command, env=os.environ | buffered, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
+from multibox.cli.parser import Argument, Option
 from multibox.console import say, warn
 
 
