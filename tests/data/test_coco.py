@@ -124,3 +124,20 @@ def test_an_emptied_split_file_is_noticed(tmp_path):
 def test_a_broken_file_is_named_with_its_cause(tmp_path, text, cause):
     with pytest.raises(DatasetError, match=rf"bad\.json.*{cause}"):
         open_dataset(save(tmp_path / "bad.json", text))
+
+
+@pytest.mark.parametrize("ids", [(9, -4, 1 << 40), (3, "2", 1), (1 << 63, 5, 4), ("b", "a", "c")])
+def test_boxes_find_their_images_under_ids_of_any_kind_and_order(tmp_path, ids):
+    path = coco(tmp_path / "a.json", {"a.jpg": [1], "b.jpg": [2], "c.jpg": [1, 2]})
+    content = json.loads(path.read_text())
+    for image in content["images"]:
+        image["id"] = ids[image["id"] - 1]
+    for annotation in content["annotations"]:
+        annotation["image_id"] = ids[annotation["image_id"] - 1]
+    split = open_dataset(save(path, json.dumps(content))).splits["train"]
+    assert [sample.labels.tolist() for sample in split] == [[0], [1], [0, 1]]
+
+
+def test_a_category_whose_name_is_null_is_named_by_its_id(tmp_path):
+    path = coco(tmp_path / "a.json", {"a.jpg": [1]}, [{"id": 1, "name": None}])
+    assert open_dataset(path).classes == ("class 1",)

@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from multibox.data import scan
+from multibox.data.converting import convert
 from multibox.data.source import DataSource, open_dataset
 from multibox.errors import ConfigError, DatasetError
-from multibox.storage import cache_folder
 from tests.data.builders import (
     BOX,
     YOLO_BOX,
@@ -81,38 +80,26 @@ def test_boxes_stay_on_their_pixels_whichever_frame_they_were_drawn_in(tmp_path,
     assert contents(upright)["train"]["a.png"] == [("cat", *white)] and not upright.problems
 
 
-def test_a_truncated_image_is_found_listed_and_left_as_it_is(tmp_path):
-    path = voc(tmp_path, a=CAT, b=CAT) / "JPEGImages/b.jpg"
-    cut = save(path, path.read_bytes()[:-100]).read_bytes()
+@pytest.mark.parametrize("target", ["voc", "yolo"])
+def test_an_image_with_two_suffixes_keeps_its_own_labels(tmp_path, target):
+    images = {"a.png.jpg": [1], "b.jpg.jpg": [2], "c.jpg": [1, 2]}
+    source = convert(coco(tmp_path / "in/a.json", images), to=target, out=tmp_path / "out")
+    back = open_dataset(source.folder)
+    assert contents(back) == contents(source.dataset) and not back.problems
+
+
+def test_images_that_differ_by_an_inner_suffix_are_told_apart(tmp_path):
+    yolo(tmp_path, **{"a": f"0 {YOLO_BOX}", "a.png": f"1 {YOLO_BOX}", "a.webp": ""})
+    (tmp_path / "images").rename(tmp_path / "photos")
+    expected = {"a.jpg": [("cat", *BOX)], "a.png.jpg": [("dog", *BOX)], "a.webp.jpg": []}
     dataset = open_dataset(tmp_path)
-    assert members(dataset) == {"train": ["a.jpg"]}
-    assert "b.jpg" in problem(dataset, "unreadable image") and path.read_bytes() == cut
+    assert contents(dataset) == {"train": expected} and not dataset.problems
 
 
-def test_only_changed_images_are_decoded_again(tmp_path, monkeypatch):
-    decoded = []
-    verify = scan.verify_image
-    monkeypatch.setattr(
-        scan, "verify_image", lambda b, name: decoded.append(b) or verify(b, name=name)
-    )
-    voc(tmp_path, a=CAT, b=CAT)
-    before = [sample.fingerprint for sample in open_dataset(tmp_path).splits["train"]]
-    assert len(decoded) == 2
-
-    save(tmp_path / "Annotations/a.xml", voc_xml(voc_object("dog")))
-    changed = picture(tmp_path / "JPEGImages/b.jpg", (200, 100))
-    first, second = open_dataset(tmp_path).splits["train"]
-    assert decoded[2:] == [changed.read_bytes()] and second.size == (200, 100)
-    assert first.fingerprint == before[0] and second.fingerprint != before[1]
-
-    for file in cache_folder("scans").iterdir():
-        file.write_bytes(file.read_bytes()[:20])
-    assert open_dataset(tmp_path).splits["train"][1].fingerprint == second.fingerprint
-
-
-def test_a_cache_that_cannot_be_written_costs_nothing_but_time(tmp_path, monkeypatch):
-    monkeypatch.setenv("MULTIBOX_CACHE", str(save(tmp_path / "file", "")))
-    assert members(open_dataset(voc(tmp_path / "set", a=CAT))) == {"train": ["a.jpg"]}
+@pytest.mark.parametrize("twin", ["cat.", "\uff43\uff41\uff54"])
+def test_a_class_with_a_stray_stop_or_wide_letters_is_pointed_out(tmp_path, twin):
+    dataset = open_dataset(voc(tmp_path, a=CAT + voc_object(twin)))
+    assert twin in problem(dataset, "similar class names")
 
 
 def test_copies_across_splits_are_reported(tmp_path):
@@ -196,6 +183,8 @@ def test_what_is_no_data_set_is_refused(tmp_path):
         open_dataset(picture(tmp_path / "photos/a.jpg").parent)
     with pytest.raises(DatasetError, match=r"(?s)no usable labelled image.*lost\.xml.*not found"):
         open_dataset(save(tmp_path / "xml/lost.xml", voc_xml(CAT)).parent)
+    with pytest.raises(DatasetError, match=r"train\.json: It is empty"):
+        open_dataset(save(tmp_path / "failed/train.json", "").parent)
     with pytest.raises(ConfigError, match="at least one"):
         open_dataset()
 

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from multibox.data.files import FileFault
 from multibox.data.names import is_background
 from multibox.data.repair import repair_boxes
 from multibox.data.samples import OBJECT, Samples, StoredImage
-from multibox.data.scan import scan_images
+from multibox.data.scan_cache import scan_images
 from multibox.errors import DatasetError
 
 MAX_BOXES_PER_IMAGE = 100_000
@@ -20,15 +21,18 @@ MAX_BOXES_PER_IMAGE = 100_000
 
 def assemble(draft: Draft, *, format: str, source: str) -> Dataset:
     claims = settle_claims(draft)
-    scans = scan_images(claims)
-    for location, scan in scans.items():
+    images, scans, chosen = [], [], []
+    for (location, indices), scan in zip(claims.items(), scan_images(list(claims)), strict=True):
         if scan.fault:
             draft.report(str(location), "unreadable image", f"{scan.fault} It is left out.")
-            del claims[location]
-    entries = [draft.entries[indices[0]] for indices in claims.values()]
-    rows = _rows_of(draft, list(claims.values()))
+            continue
+        images.append(StoredImage(location, scan.size, scan.digest, draft.entries[indices[0]].id))
+        scans.append(scan)
+        chosen.append(indices)
+    entries = [draft.entries[indices[0]] for indices in chosen]
+    rows = _rows_of(draft, chosen)
     saved = _boxes_per_entry(rows, entries)
-    rows = repair_boxes(draft, entries, [scans[location] for location in claims], rows)
+    rows = repair_boxes(draft, entries, scans, rows)
     usable = _usable(draft, entries, saved, _boxes_per_entry(rows, entries))
     if not usable:
         causes = "".join(f"\n  {problem}" for problem in draft.problems[:5])
@@ -44,10 +48,6 @@ def assemble(draft: Draft, *, format: str, source: str) -> Dataset:
     objects["image"], objects["label"] = rows["entry"], dense[rows["label"].astype(np.intp)]
     objects["box"], objects["area"], objects["crowd"] = rows["box"], rows["area"], rows["crowd"]
     objects["difficult"] = rows["difficult"] > rows["crowd"]
-    images = [
-        StoredImage(location, scans[location].size, scans[location].digest, entry.id)
-        for location, entry in zip(claims, entries, strict=True)
-    ]
     everything = Samples(images, objects)
     members = {
         name: [i for i in usable if (entries[i].split or "train") == name] for name in SPLITS
@@ -101,10 +101,12 @@ def _usable(draft: Draft, entries: list[Entry], saved: list[int], kept: list[int
 def _classes(draft: Draft, entries: list[Entry], rows: np.ndarray) -> tuple[str, ...]:
     """The listed classes in their order, then any others by name."""
     names = list(draft.labels)
-    labels, first, counts = np.unique(rows["label"], return_index=True, return_counts=True)
+    labels, first = rows["label"].astype(np.intp), np.full(len(names), len(rows))
+    np.minimum.at(first, labels, np.arange(len(rows)))
     uses = {
-        names[int(label)]: (entries[int(rows["entry"][row])].label_file, int(count))
-        for label, row, count in zip(labels, first, counts, strict=True)
+        names[label]: (entries[int(rows["entry"][first[label]])].label_file, count)
+        for label, count in enumerate(np.bincount(labels).tolist())
+        if count
     }
     listed = [name for name in draft.declared if name in uses or not is_background(name)]
     others = sorted(uses.keys() - set(listed), key=_natural_order)
@@ -116,13 +118,14 @@ def _classes(draft: Draft, entries: list[Entry], rows: np.ndarray) -> tuple[str,
         draft.report(file, "unlisted class", f"{message} It is kept as a class of its own.{hint}")
     spellings: dict[str, str] = {}
     for name in listed + others:
-        twin = spellings.setdefault(re.sub(r"[\s_-]", "", name.casefold()), name)
+        bare = re.sub(r"[\s._-]", "", unicodedata.normalize("NFKC", name).casefold())
+        twin = spellings.setdefault(bare, name)
         if twin != name and (use := uses.get(name) or uses.get(twin)):
             draft.report(
                 use[0],
                 "similar class names",
-                f"The classes {twin!r} and {name!r} differ only in letter case or spaces. "
-                "They are kept apart; rename one if they are the same.",
+                f"The classes {twin!r} and {name!r} differ only in letter case, spaces or "
+                "punctuation. They are kept apart; rename one if they are the same.",
             )
     return (*listed, *others)
 

@@ -21,6 +21,7 @@ from multibox.data.tree import (
     only_images,
     scan_folder,
     split_named,
+    stem_of,
     suffix_of,
     walk,
 )
@@ -118,7 +119,8 @@ class _Index:
 
             def merit(path: str) -> tuple[object, ...]:
                 fit = _fit(labels, named, folder_of(path))
-                return fit.not_mask, fit.named_folders, name_of(path) == name, fit
+                is_named = name in (name_of(path), stem_of(path))
+                return fit.not_mask, fit.named_folders, is_named, fit
 
             path, second, *_ = sorted(candidates, key=merit, reverse=True)
             rival = second if merit(second) == merit(path) else None
@@ -180,8 +182,10 @@ def _shared_start(first: list[str], second: list[str]) -> int:
 def image_key(path: str) -> str:
     """A name without what differs between systems and tools: suffix, case and accents' coding."""
     name = unicodedata.normalize("NFC", path.rpartition("/")[2]).strip().casefold()
-    stem, dot, suffix = name.rpartition(".")
-    return stem if dot + suffix in IMAGE_SUFFIXES else name
+    # Every suffix goes, since the labels of `a.png.jpg` are in `a.png.txt`.
+    while name[(dot := name.rfind(".")) :] in IMAGE_SUFFIXES:
+        name = name[:dot]
+    return name
 
 
 def _as_written(wanted: Wanted) -> Found | None:

@@ -20,70 +20,72 @@ _Mask = NDArray[np.bool_]
 def repair_boxes(
     draft: Draft, entries: Sequence[Entry], scans: Sequence[Scan], rows: np.ndarray
 ) -> np.ndarray:
-    """Return the `rows` worth keeping, put right. Their `entry` indexes `entries` and `scans`."""
+    """Put `rows` right and return those worth keeping. `entry` indexes `entries` and `scans`."""
     owner = rows["entry"].astype(np.intp)
     saved, names = rows["box"], list(draft.labels)
 
-    def report(mask: _Mask, kind: str, text: str) -> None:
+    def report(mask: _Mask | np.bool_, kind: str, text: str) -> None:
         for index in np.flatnonzero(mask).tolist():
             entry = entries[owner[index]]
-            corners = ", ".join(f"{value:g}" for value in saved[index])
+            numbers = ", ".join(f"{value:g}" for value in saved[index])
             what = f"{box_place(entry, rows['line'][index])} ({names[int(rows['label'][index])]}"
-            draft.report(entry.label_file, kind, f"{what}, corners {corners}) {text}.")
+            draft.report(entry.label_file, kind, f"{what}, corners {numbers}) {text}.")
 
-    unreadable = ~(np.abs(saved) < 1e9).all(axis=1)
+    # [corner, x or y, box]: with the boxes along the last axis, NumPy is several times as fast.
+    corners = saved.T.copy().reshape(2, 2, -1)
+    unreadable = ~((corners > -1e9) & (corners < 1e9)).all(axis=(0, 1))
     report(unreadable, "unreadable box", "lacks a usable number, so it is dropped")
-    boxes = np.where(unreadable[:, None], 0, saved)
+    corners[..., unreadable] = 0
 
-    relative = np.array([entry.relative for entry in entries], bool)[owner]
-    wild = relative & ((boxes < -0.5) | (boxes > 1.5)).any(axis=1)
+    relative = np.array([entry.relative for entry in entries], bool)
+    wild = relative[owner] & ((corners < -0.5) | (corners > 1.5)).any(axis=(0, 1))
     report(wild, "unreadable box", "is not in fractions of the image, 0 to 1, so it is dropped")
     keep = ~(unreadable | wild)
     for index in set(owner[~keep].tolist()):
         entries[index].damaged = True
 
-    swapped = keep & (boxes[:, :2] > boxes[:, 2:]).any(axis=1)
+    swapped = keep & (corners[0] > corners[1]).any(axis=0)
     _suggest_sizes(draft, entries, owner, swapped)
     report(swapped, "reversed box", "has its corners reversed, so they are swapped")
-    boxes = _ordered(boxes)
+    corners[..., swapped] = np.sort(corners[..., swapped], axis=0)
 
-    sizes = np.array([scan.size for scan in scans], float).reshape(-1, 2)
-    frames, orientations = _frames(draft, entries, scans, owner, boxes)
+    sizes = np.array([scan.size for scan in scans], float).reshape(-1, 2).T.copy()
+    frames, orientations = _frames(draft, entries, scans, sizes, owner, corners)
+    frames[:, relative] = 1
     for orientation in set(orientations.tolist()) - {1}:
         chosen = orientations[owner] == orientation
-        fractions = boxes[chosen] / np.tile(frames[owner[chosen]], 2)
-        boxes[chosen] = _turn_upright(fractions, orientation)
-    frames[orientations != 1] = 1
-    boxes *= np.tile(sizes / frames, 2)[owner]
+        fractions = corners[..., chosen] / frames[:, owner[chosen]]
+        corners[..., chosen] = _turn_upright(fractions, orientation)
+    frames[:, orientations != 1] = 1
+    corners *= (sizes / frames).take(owner, axis=1)
 
-    flat = keep & (boxes[:, 2:] - boxes[:, :2] < MIN_SIDE).any(axis=1)
+    flat = keep & (corners[1] - corners[0] < MIN_SIDE).any(axis=0)
     report(flat, "box without area", "has no area, so it is dropped")
-    clipped = boxes.clip(0, np.tile(sizes, 2)[owner])
-    outside = keep & ~flat & (clipped[:, 2:] - clipped[:, :2] < MIN_SIDE).any(axis=1)
+    limits = sizes.take(owner, axis=1)
+    overshoots = (corners[0] < -SILENT_OVERSHOOT) | (corners[1] > limits + SILENT_OVERSHOOT)
+    sides = np.diff(corners.clip(0, limits, out=corners), axis=0)[0]
+    outside = keep & ~flat & (sides < MIN_SIDE).any(axis=0)
     report(outside, "box outside its image", "lies outside the image, so it is dropped")
     keep &= ~(flat | outside)
-    overshoots = keep & (np.abs(clipped - boxes) > SILENT_OVERSHOOT).any(axis=1)
-    report(overshoots, "box past the edge", "reaches past the image's edge, so it is clipped")
+    clipped = keep & overshoots.any(axis=0)
+    report(clipped, "box past the edge", "reaches past the image's edge, so it is clipped")
 
-    kept = rows.compress(keep)
-    kept["box"] = clipped[keep]
-    box_area = (clipped[keep, 2:] - clipped[keep, :2]).prod(axis=1)
-    has_area = (
-        (kept["area"] > 0) & (kept["area"] < 1e18) & (frames == sizes).all(axis=1)[owner[keep]]
-    )
-    kept["area"] = np.where(has_area, kept["area"], box_area)
-    return kept
+    rows["box"], stated = corners.reshape(4, -1).T, rows["area"].copy()
+    has_area = (stated > 0) & (stated < 1e18) & (frames == sizes).all(axis=0)[owner]
+    rows["area"] = np.where(has_area, stated, sides[0] * sides[1])
+    return rows if keep.all() else rows.compress(keep)
 
 
 def _frames(
     draft: Draft,
     entries: Sequence[Entry],
     scans: Sequence[Scan],
+    sizes: np.ndarray,
     owner: NDArray[np.intp],
-    boxes: np.ndarray,
+    corners: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Per image: the size its boxes are measured in, and the EXIF turn that they still need."""
-    frames = np.array([scan.size for scan in scans], float).reshape(-1, 2)
+    frames = sizes.copy()
     orientations = np.ones(len(entries), int)
     misstated, resized = {}, []
     for index, (entry, scan) in enumerate(zip(entries, scans, strict=True)):
@@ -91,7 +93,7 @@ def _frames(
             continue
         width, height = entry.size
         if entry.size == turned(scan.size, scan.orientation):
-            frames[index], orientations[index] = entry.size, scan.orientation
+            frames[:, index], orientations[index] = entry.size, scan.orientation
             outcome = "It was labelled without its EXIF rotation, so its boxes are turned with it."
         else:
             outcome = "The image's own size is used, and the boxes are taken as they are."
@@ -102,9 +104,9 @@ def _frames(
 
     # A wrong size alone may be a tool's slip. Boxes that need it show that the images were shrunk.
     suspects = np.bincount(resized, minlength=len(entries))[owner] > 0
-    if (boxes[suspects, 2:] > frames[owner[suspects]] * 1.02 + SILENT_OVERSHOOT).any():
+    if (corners[1][:, suspects] > frames[:, owner[suspects]] * 1.02 + SILENT_OVERSHOOT).any():
         for index in resized:
-            frames[index] = entries[index].size
+            frames[:, index] = entries[index].size
             misstated[index] = "It was shrunk after labelling, so its boxes are scaled to match."
 
     for index, outcome in misstated.items():
@@ -112,23 +114,13 @@ def _frames(
         stated = "x".join(f"{side:g}" for side in entry.size or ())
         message = f"It gives the size {stated} for {entry.reference}, which is {width}x{height}."
         draft.report(entry.label_file, "wrong image size", f"{message} {outcome}")
-    frames[np.array([entry.relative for entry in entries], bool)] = 1
     return frames, orientations
 
 
 def _turn_upright(fractions: np.ndarray, orientation: int) -> np.ndarray:
-    """Move xyxy boxes, 0 to 1, as an EXIF orientation that swaps the sides moves the pixels."""
-    boxes = fractions[:, [1, 0, 3, 2]]
-    if orientation in (6, 7):
-        boxes[:, 0::2] = 1 - boxes[:, 0::2]
-    if orientation in (7, 8):
-        boxes[:, 1::2] = 1 - boxes[:, 1::2]
-    return _ordered(boxes)
-
-
-def _ordered(boxes: np.ndarray) -> np.ndarray:
-    first, second = boxes[:, :2], boxes[:, 2:]
-    return np.hstack([np.minimum(first, second), np.maximum(first, second)])
+    """Move corners, 0 to 1, as an EXIF orientation that swaps the sides moves the pixels."""
+    mirrored = np.array([[orientation in (6, 7)], [orientation in (7, 8)]])
+    return np.sort(np.where(mirrored, 1 - fractions[:, ::-1], fractions[:, ::-1]), axis=0)
 
 
 def _suggest_sizes(

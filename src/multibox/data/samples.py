@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple, overload
 
 import numpy as np
@@ -47,7 +46,8 @@ class Location(NamedTuple):
 
             return read_encoded(self.path, self.key)
         try:
-            return Path(self.path).read_bytes()
+            with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
+                return file.readall()
         except OSError as error:
             raise ImageError(f"{self.path} cannot be opened: {error.strerror}.") from None
 

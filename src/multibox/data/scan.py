@@ -1,32 +1,35 @@
-"""Decoding every image once, to learn its size and that it is whole. The answers are cached."""
+"""Decoding images to learn their sizes and that they are whole, on every core."""
 
 import hashlib
 import os
+import pickle
+import sys
 import threading
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
-from pathlib import Path
+from contextlib import ExitStack, nullcontext, suppress
+from subprocess import DEVNULL, PIPE, Popen
 
 import msgspec
 
 from multibox.data.images import verify_image
 from multibox.data.samples import Location
-from multibox.data.tree import folder_of
 from multibox.errors import ImageError
-from multibox.storage import cache_folder, replacing
+
+Stamp = tuple[int, int, int]
+"""A file's length, and its times of writing and of change."""
+
+PROCESSES_FROM = 10_000
+"""Images. Processes are slow to start, but threads must take turns to parse headers."""
 
 _CHUNK = 16
-_QUIET_BELOW = 2000
-# Aerial images take hundreds of megabytes each, so not every thread may decode one at once.
+# Aerial images take hundreds of megabytes each, so only a few may be decoded at once.
 _LARGE_BYTES = 32 << 20
 _few_at_once = threading.Semaphore(2)
 
 
 class Scan(msgspec.Struct, array_like=True, gc=False):
-    stamp: tuple[int, int, int]
-    """The file's length, and its times of writing and of change."""
+    stamp: Stamp
     size: tuple[int, int] = (0, 0)
     """Upright."""
     orientation: int = 1
@@ -34,54 +37,86 @@ class Scan(msgspec.Struct, array_like=True, gc=False):
     fault: str | None = None
 
 
-def scan_images(locations: Iterable[Location]) -> dict[Location, Scan]:
-    """Only images that are new, or whose file has changed, are decoded."""
-    groups = defaultdict(list)
-    for location in locations:
-        groups[location.path if location.key else folder_of(location.path)].append(location)
-    caches = {place: _load(place) for place in groups}
-    scans, stale = {}, []
-    for place, members in groups.items():
-        for location in members:
-            known = caches[place].get(_key(location))
-            if known and known.stamp == _stamp(location):
-                scans[location] = known
-            else:
-                stale.append((place, location))
-    changed = set()
+def stamp_of(location: Location) -> Stamp:
     try:
-        for (place, location), scan in zip(stale, _scan_all([s[1] for s in stale]), strict=True):
-            scans[location] = scan
-            # A fault may pass, as a lack of permission or of memory does.
-            if not scan.fault:
-                caches[place][_key(location)] = scan
-                changed.add(place)
-    finally:
-        for place in changed:
-            _save(place, caches[place])
-    return scans
+        status = os.stat(location.path)  # noqa: PTH116
+    except OSError:
+        return (0, 0, 0)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _scan_all(locations: list[Location]) -> Iterator[Scan]:
-    """Pillow and hashlib release the interpreter's lock, so threads use every core."""
-    chunks = [locations[start : start + _CHUNK] for start in range(0, len(locations), _CHUNK)]
-    pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
+def scan_all(locations: Sequence[Location]) -> Iterator[tuple[int, Scan]]:
+    """Each location's index with its scan, in any order."""
+    workers, rest = _workers(), dict(enumerate(locations))
+    files = [(index, location.path) for index, location in rest.items() if location.key is None]
+    if len(files) >= PROCESSES_FROM and workers > 1:
+        for index, scan in _in_processes(files, workers):
+            del rest[index]
+            yield index, scan
+    yield from _in_threads(list(rest.items()), workers)
+
+
+def _workers() -> int:
+    return min(16, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
+
+
+def _in_threads(tasks: list[tuple[int, Location]], workers: int) -> Iterator[tuple[int, Scan]]:
+    """Pillow and hashlib release the interpreter's lock."""
+
+    def work(chunk: list[tuple[int, Location]]) -> list[tuple[int, Scan]]:
+        return [(index, _scan(location, stamp_of(location))) for index, location in chunk]
+
+    pool = ThreadPoolExecutor(workers)
     try:
-        results: Iterable[list[Scan]] = pool.map(lambda chunk: [*map(_scan, chunk)], chunks)
-        if len(locations) >= _QUIET_BELOW:
-            from rich.progress import track
-
-            from multibox.console import stderr
-
-            results = track(results, "Checking images", len(chunks), console=stderr, transient=True)
-        for scans in results:
+        for scans in pool.map(work, _chunks(tasks)):
             yield from scans
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _scan(location: Location) -> Scan:
-    stamp = _stamp(location)
+def _in_processes(tasks: list[tuple[int, str]], workers: int) -> Iterator[tuple[int, Scan]]:
+    """Leaves out large images, and the rest of the share of a process that fails.
+
+    `multiprocessing` would either fork a process with threads or run the user's script again.
+    """
+    command = [sys.executable, "-P", "-m", __name__]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+    with suppress(OSError), ExitStack() as stack:
+        pipes = []
+        for _ in range(workers):
+            process = Popen(command, env=environment, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            assert process.stdin and process.stdout
+            pipes.append((process.stdin, process.stdout))
+        for number, (stdin, _) in enumerate(pipes):
+            with stdin:
+                pickle.dump(tasks[number::workers], stdin)
+        while pipes:
+            for pipe in list(pipes):
+                try:
+                    yield from ((index, Scan(*fields)) for index, *fields in pickle.load(pipe[1]))
+                except (EOFError, pickle.UnpicklingError):
+                    pipes.remove(pipe)
+
+
+def _serve() -> None:
+    """The other end of `_in_processes`."""
+    for chunk in _chunks(pickle.load(sys.stdin.buffer)):
+        scans = []
+        for index, path in chunk:
+            stamp = stamp_of(location := Location(path))
+            if stamp[0] <= _LARGE_BYTES:
+                scans.append((index, *msgspec.structs.astuple(_scan(location, stamp))))
+        pickle.dump(scans, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+def _chunks(items: list) -> Iterator[list]:
+    return (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
+
+
+def _scan(location: Location, stamp: Stamp) -> Scan:
     try:
         encoded = location.read_bytes()
         with _few_at_once if len(encoded) > _LARGE_BYTES else nullcontext():
@@ -91,30 +126,5 @@ def _scan(location: Location) -> Scan:
     return Scan(stamp, size, orientation, hashlib.sha256(encoded).hexdigest()[:32])
 
 
-def _stamp(location: Location) -> tuple[int, int, int]:
-    try:
-        status = os.stat(location.path)  # noqa: PTH116
-    except OSError:
-        return (0, 0, 0)
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _key(location: Location) -> bytes:
-    return location.key or os.fsencode(location.name)
-
-
-def _cache_file(place: str) -> Path:
-    return cache_folder("scans") / f"{hashlib.sha256(os.fsencode(place)).hexdigest()[:32]}.v1"
-
-
-def _load(place: str) -> dict[bytes, Scan]:
-    try:
-        return msgspec.msgpack.decode(_cache_file(place).read_bytes(), type=dict[bytes, Scan])
-    except (OSError, ValueError, msgspec.DecodeError):
-        return {}
-
-
-def _save(place: str, scans: dict[bytes, Scan]) -> None:
-    # A cache that cannot be written costs only time.
-    with suppress(OSError), replacing(_cache_file(place)) as scratch:
-        scratch.write_bytes(msgspec.msgpack.encode(scans))
+if __name__ == "__main__":
+    _serve()

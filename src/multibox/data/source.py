@@ -12,6 +12,7 @@ from typing import TypeAlias
 from multibox.data.assemble import assemble
 from multibox.data.dataset import Dataset, counted
 from multibox.data.draft import Copy, Draft, Request
+from multibox.data.files import FileFault
 from multibox.data.finder import MASKS, Finder, image_key
 from multibox.data.formats import coco, cvat, lmdb, table, voc, yolo
 from multibox.data.formats.yolo_layout import is_config
@@ -22,6 +23,18 @@ from multibox.settings import Settings, require
 
 _FORMATS = (voc, coco, yolo, cvat, table, lmdb)
 """In order of preference, where a folder holds its labels more than once."""
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Readers make millions of objects and no cycles, so looking for cycles only costs time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @dataclass(frozen=True)
@@ -39,14 +52,14 @@ class DataSource(Settings):
         require(self.paths, "Give at least one data set.")
         require(not isinstance(self.paths, str), "paths must be a list, even of one data set.")
 
+    @_collector_paused()
     def open(self) -> Dataset:
         draft = Draft()
         if self.names:
             read_names(self.names)  # A bad file is refused even by a format that has no use for it.
-        with _collector_paused():
-            split = "train" if self.validation else None
-            formats = [self._read(path, draft, split) for path in self.paths]
-            formats += [self._read(path, draft, "val") for path in self.validation]
+        split = "train" if self.validation else None
+        formats = [self._read(path, draft, split) for path in self.paths]
+        formats += [self._read(path, draft, "val") for path in self.validation]
         if not self.validation:
             voc.join_years(draft)
         source = ", ".join(map(str, (*self.paths, *self.validation)))
@@ -108,21 +121,14 @@ def _roots(given: list[str], image_folders: set[str]) -> Iterator[str]:
                 break
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Readers make millions of objects and no cycles, so looking for cycles only costs time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 def _choose_copy(tree: Tree, draft: Draft) -> Copy:
     copies = [copy for module in _FORMATS if (copy := module.find(tree))]
     if not copies:
+        for path in tree.labels(".json", ".xml", ".csv", ".tsv"):
+            if not Path(path).stat().st_size:
+                raise FileFault(
+                    path, "It is empty, and no other labels were found. Export it again."
+                )
         raise DatasetError(
             f"{tree.given}: no labels were recognised. Give a folder or an annotation file in one "
             "of these formats: VOC XML, COCO JSON, YOLO text, CVAT XML, CSV with a header such as "

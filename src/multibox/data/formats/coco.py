@@ -2,8 +2,9 @@
 
 import codecs
 import re
+from array import array
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -63,7 +64,7 @@ class _Annotation(msgspec.Struct, gc=False):
 
 class _Category(msgspec.Struct, gc=False):
     id: _Id
-    name: str | int = ""
+    name: str | int | None = None
     supercategory: str | None = None
 
 
@@ -80,6 +81,20 @@ class _Ids(dict[Any, int]):
         is_number = isinstance(id, str) and _NUMBER.fullmatch(id)
         self[id] = self.get(int(str(id)) if is_number else str(id), -1)
         return self[id]
+
+    def look_up(self, ids: list[Any]) -> Any:
+        """A large dict misses the processor's cache at each step, so NumPy finds whole numbers."""
+        with suppress(TypeError, OverflowError, IndexError):
+            wanted, (keys, values) = np.asarray(array("q", ids)), self._sorted
+            at = np.searchsorted(keys[:-1], wanted)
+            if (keys[at] == wanted).all():
+                return values[at]
+        return [self[id] for id in ids]
+
+    @cached_property
+    def _sorted(self) -> np.ndarray:
+        pairs = np.array([array("q", self), array("q", self.values())])
+        return pairs.take(pairs[0].argsort(), axis=1)
 
 
 def find(tree: Tree) -> Copy | None:
@@ -186,7 +201,8 @@ def _are_detections(annotations: list[_Annotation]) -> bool:
 def _category_names(path: str, categories: list[_Category]) -> dict[str, str]:
     names: dict[str, str] = {}
     for category in categories:
-        name = to_name(str(category.name)) or to_name(f"class {category.id}")
+        given = "" if category.name is None else to_name(str(category.name))
+        name = given or to_name(f"class {category.id}")
         if (first := names.setdefault(str(category.id), name)) != name:
             cause = f"The categories {first!r} and {name!r} share the id {category.id}."
             raise FileFault(path, f"{cause} Give each an id of its own.")
@@ -224,7 +240,7 @@ def _add_boxes(
 def _columns(chunk: list[_Annotation], entry_of: _Ids, label_of: _Ids) -> np.ndarray:
     """NumPy turns None into NaN, which `repair` reports."""
     rows = np.zeros(len(chunk), ROW)
-    rows["entry"] = [entry_of[a.image_id] for a in chunk]
+    rows["entry"] = entry_of.look_up([a.image_id for a in chunk])
     rows["label"] = [label_of[a.category_id] for a in chunk]
     boxes = [a.bbox if a.bbox and not a.bbox.angle else _NO_BOX for a in chunk]
     corners = rows["box"].T

@@ -2,8 +2,7 @@
 
 import re
 from collections import defaultdict
-from functools import partial
-from xml.etree.ElementTree import Element
+from functools import lru_cache, partial
 
 from multibox.data.dataset import counted
 from multibox.data.draft import Copy, Draft, Entry, Request
@@ -91,43 +90,38 @@ def _read_file(path: str, split: str | None, draft: Draft) -> tuple[Entry, str] 
     """Add one image and its objects. Returns its entry, and the file name that the XML states."""
     try:
         root = read_xml(path, MAX_FILE_BYTES)
-        if _tag(root) != "annotation":
+        for element in root.iter():
+            element.tag = _plain_tag(element.tag)
+        if root.tag != "annotation":
             raise FileFault(path, "It is not a VOC <annotation>.")
     except FileFault as fault:
         draft.report(path, "unreadable labels", f"{fault.cause} Its image is left out.")
         draft.excused.add(image_key(stem_of(path)))
         return None
-    top = _texts(root)
-    size = next((_texts(child) for child in root if _tag(child) == "size"), {})
-    stated = top.get("filename", "").strip()
+    stated, size = root.findtext("filename", "").strip(), root.find("size")
     reference = stated if image_key(stated) == image_key(stem_of(path)) else stem_of(path)
-    stated_size = to_size(size.get("width"), size.get("height"))
+    stated_size = None if size is None else to_size(size.findtext("width"), size.findtext("height"))
     entry = draft.add(Entry(path, reference, split, stated_size, own_file=True))
-    for element in root:
-        if _tag(element) != "object":
-            continue
-        fields = _texts(element)
+    for element in root.findall("object"):
         # Only a direct child is the object's own: a <part> holds a <bndbox> too.
-        corners = next((_texts(child) for child in element if _tag(child) == "bndbox"), None)
-        if corners is None:
+        box = element.find("bndbox")
+        if box is None:
             draft.drop_box(entry, "has no <bndbox>")
             continue
         draft.add_box(
             entry,
-            fields.get("name", ""),
-            [to_number(corners.get(corner)) for corner in CORNERS],
-            difficult=to_flag(fields.get("difficult")),
-            crowd=to_flag(fields.get("iscrowd")),
+            element.findtext("name", ""),
+            map(to_number, map(box.findtext, CORNERS)),
+            difficult=to_flag(element.findtext("difficult")),
+            crowd=to_flag(element.findtext("iscrowd")),
         )
     return draft.entries[entry], stated
 
 
-def _tag(element: Element) -> str:
-    return element.tag.rpartition("}")[2].lower()
-
-
-def _texts(element: Element) -> dict[str, str]:
-    return {_tag(child): child.text or "" for child in element}
+@lru_cache(maxsize=256)
+def _plain_tag(tag: str) -> str:
+    """Without its namespace, in lower case."""
+    return tag.rpartition("}")[2].lower()
 
 
 def _declare_classes(folder: str, request: Request) -> None:
