@@ -27,7 +27,7 @@ def test_starting_imports_nothing_heavy(arguments):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(cli, command):
     outcome = cli(command, "--help")
-    assert (outcome.status, outcome.out.lower().split()[:3]) == (0, ["usage:", "multibox", command])
+    assert (outcome.status, outcome.out.split()[:3]) == (0, ["Usage:", "multibox", command])
 
 
 def test_the_demo_downloads_nothing_and_leaves_pictures(cli, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Time every feature beside its fastest peer, and print the ratios as a Markdown table."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
+import multibox
 from benchmarks import options
 from benchmarks.speed.timing import Row
 
@@ -30,11 +32,11 @@ def main() -> None:
                 print(text, flush=True)
         return
 
+    # Installing a package compiles it, as it did the peers; a checkout may never have been.
+    compileall.compile_dir(Path(multibox.__file__).parent, quiet=1)
     print(options.hardware())
     topics = given.topics or TOPICS
     if "MULTIBOX_BENCH_MODEL" not in os.environ and set(topics) - set(WITHOUT_NANO):
-        import multibox
-
         run = multibox.train(given.data / "bccd", minutes=1, out=scratch / "nano")
         os.environ["MULTIBOX_BENCH_MODEL"] = str(run.best)
     # A process each, so that no topic inherits another's thread pools or allocator settings.

@@ -1,6 +1,5 @@
 """Reading, checking and converting data sets, beside pycocotools, globox and Pillow."""
 
-import compileall
 import json
 import os
 import shutil
@@ -18,7 +17,6 @@ import msgspec
 import numpy as np
 from PIL import Image, ImageOps
 
-import multibox
 from benchmarks.speed import data_peer
 from benchmarks.speed.timing import Row, command_seconds, median_seconds, python_seconds
 from multibox.data.converting import convert
@@ -65,8 +63,6 @@ _OPEN = (
 
 
 def rows(data: Path, scratch: Path) -> Iterator[Row]:
-    # Installing a package compiles it, as it did the peers; a checkout may never be.
-    compileall.compile_dir(Path(multibox.__file__).parent, quiet=1)
     bccd = data / "bccd"
     yield from _commands(bccd, scratch / "small", repeats=5)
     yield from _commands(_repeated(bccd, scratch / "many"), scratch / "medium", repeats=3)

@@ -19,9 +19,9 @@ from PIL import Image
 
 from benchmarks.speed import predict_peer
 from benchmarks.speed.timing import Row, command_seconds, python_seconds, seconds
+from multibox.cores import usable_cores
 from multibox.data.images import read_image
 from multibox.inference.detector import Detector, load
-from multibox.inference.engine import usable_cores
 from multibox.inference.threads import map_ahead
 from multibox.prediction.api import predict
 

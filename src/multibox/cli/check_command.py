@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from typer import Argument, Option
+
 from multibox.cli.options import parse_size
-from multibox.cli.parser import Argument, Option
-from multibox.console import say
 
 if TYPE_CHECKING:
     from multibox.checking import Check
@@ -32,7 +32,7 @@ def command(
         str | None,
         Option(metavar="FILE", help="Class names or a label map, in place of the data's."),
     ] = None,
-    as_json: Annotated[bool, Option(help="Print one JSON object.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Write check.html there, with charts and samples.")
     ] = None,
@@ -48,6 +48,8 @@ def command(
     else:
         print(*filter(None, _sections(result)), sep="\n\n")
     if result.page:
+        from multibox.console import say
+
         say(f"Wrote {result.page}")
 
 

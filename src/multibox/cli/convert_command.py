@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from multibox.cli.parser import Argument, Option
+from typer import Argument, Option
+
 from multibox.console import say, warn
 
 

@@ -72,9 +72,7 @@ def command(
                     line = json.dumps(result.to_dict())
                 else:
                     line = _describe(result, in_full=sources == [result.source])
-                # A file's name need not be text that the terminal's encoding can hold.
-                encoding = sys.stdout.encoding
-                print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+                print(line, flush=True)
     finally:
         if counts.total() > 1:
             say(f"{_tally(counts)} in {time.perf_counter() - started:.1f} s.")

@@ -72,7 +72,9 @@ def verify_image(encoded: bytes, *, name: str) -> tuple[tuple[int, int], int]:
         orientation = _orientation(image)
         size = turned(image.size, orientation)
         image.draft("L", (1, 1))
-        _rgb_from_pil(image.crop((0, 0, 1, 1)))
+        image.load()
+        if image.mode not in ("L", "RGB"):
+            _rgb_from_pil(image.crop((0, 0, 1, 1)))
         return size, orientation
 
 

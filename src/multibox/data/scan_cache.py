@@ -15,6 +15,7 @@ from multibox.data.scan import Scan, scan_all, stamp_of
 from multibox.storage import cache_folder, replacing
 
 _QUIET_BELOW = 2000
+_UNKNOWN = Scan((0, 0, 0))
 
 
 def scan_images(locations: Sequence[Location]) -> list[Scan]:
@@ -29,11 +30,11 @@ def scan_images(locations: Sequence[Location]) -> list[Scan]:
             stale.append(index)
     changed = set()
     try:
-        for number, scan in _with_progress([locations[index] for index in stale]):
-            scans[stale[number]] = scan
+        for index, scan in zip(stale, _with_progress([locations[i] for i in stale]), strict=True):
+            scans[index] = scan
             # A fault may pass, as a lack of permission or of memory does.
             if not scan.fault:
-                place, key = _address(locations[stale[number]])
+                place, key = _address(locations[index])
                 stored(place)[key] = scan
                 changed.add(place)
     finally:
@@ -42,10 +43,7 @@ def scan_images(locations: Sequence[Location]) -> list[Scan]:
     return scans
 
 
-_UNKNOWN = Scan((0, 0, 0))
-
-
-def _with_progress(locations: list[Location]) -> Iterable[tuple[int, Scan]]:
+def _with_progress(locations: list[Location]) -> Iterable[Scan]:
     scans = scan_all(locations)
     if len(locations) < _QUIET_BELOW or not (sys.stderr and sys.stderr.isatty()):
         return scans

@@ -5,8 +5,9 @@ from threading import Lock
 
 import numpy as np
 
+from multibox.cores import usable_cores
 from multibox.inference.cache import Entry
-from multibox.inference.engine import Engine, Found, usable_cores
+from multibox.inference.engine import Engine, Found
 from multibox.inference.fitting import Fit, Pixels
 from multibox.inference.resize import resize
 from multibox.inference.runtimes import OnnxRuntimeProgram, OpenVinoProgram, Program

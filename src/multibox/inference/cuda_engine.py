@@ -8,7 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from multibox.inference.engine import Precision, usable_cores
+from multibox.cores import usable_cores
+from multibox.inference.engine import Precision
 from multibox.inference.probe import agree, probe_images
 from multibox.inference.torch_engine import TorchEngine
 from multibox.models.model import Model

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from multibox.inference.engine import usable_cores
+from multibox.cores import usable_cores
 
 S = TypeVar("S")
 

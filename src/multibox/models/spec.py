@@ -3,19 +3,17 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import Field
-
 from multibox.models.architectures import PYRAMID_STRIDES, Pyramid
 from multibox.models.classic.spec import Classic
 from multibox.models.graph.spec import LayerGraph
-from multibox.settings import Settings, require
+from multibox.settings import ByKind, Settings, require
 from multibox.ssd.settings import Activation, BoxCoding, PriorLevel, Suppression
 
 MAX_INPUT_SIDE = 4096
 MAX_OUTPUTS = 2**28
 MIN_TILE = 32
 
-Architecture = Annotated[Pyramid | Classic | LayerGraph, Field(discriminator="kind")]
+Architecture = Annotated[Pyramid | Classic | LayerGraph, ByKind]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,11 +6,11 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from multibox.cores import usable_cores
 from multibox.data.images import DecodedImage, read_image
 from multibox.errors import ImageError
 from multibox.inference.detections import Detections
 from multibox.inference.detector import Detector
-from multibox.inference.engine import usable_cores
 from multibox.inference.threads import map_ahead
 from multibox.prediction.copies import Copies, encode_image
 from multibox.prediction.results import Prediction

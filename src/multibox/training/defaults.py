@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from multibox.augment.settings import Augmentation, CropSampler, Distortion, Expansion
-from multibox.inference.engine import usable_cores
+from multibox.cores import usable_cores
 from multibox.models.spec import ModelSpec
 from multibox.ssd.settings import AlignedLoss
 from multibox.training.recipe import Optimizer, Recipe, Schedule, Validation

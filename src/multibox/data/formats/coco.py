@@ -2,9 +2,8 @@
 
 import codecs
 import re
-from array import array
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -81,20 +80,6 @@ class _Ids(dict[Any, int]):
         is_number = isinstance(id, str) and _NUMBER.fullmatch(id)
         self[id] = self.get(int(str(id)) if is_number else str(id), -1)
         return self[id]
-
-    def look_up(self, ids: list[Any]) -> Any:
-        """A large dict misses the processor's cache at each step, so NumPy finds whole numbers."""
-        with suppress(TypeError, OverflowError, IndexError):
-            wanted, (keys, values) = np.asarray(array("q", ids)), self._sorted
-            at = np.searchsorted(keys[:-1], wanted)
-            if (keys[at] == wanted).all():
-                return values[at]
-        return [self[id] for id in ids]
-
-    @cached_property
-    def _sorted(self) -> np.ndarray:
-        pairs = np.array([array("q", self), array("q", self.values())])
-        return pairs.take(pairs[0].argsort(), axis=1)
 
 
 def find(tree: Tree) -> Copy | None:
@@ -240,7 +225,7 @@ def _add_boxes(
 def _columns(chunk: list[_Annotation], entry_of: _Ids, label_of: _Ids) -> np.ndarray:
     """NumPy turns None into NaN, which `repair` reports."""
     rows = np.zeros(len(chunk), ROW)
-    rows["entry"] = entry_of.look_up([a.image_id for a in chunk])
+    rows["entry"] = [entry_of[a.image_id] for a in chunk]
     rows["label"] = [label_of[a.category_id] for a in chunk]
     boxes = [a.bbox if a.bbox and not a.bbox.angle else _NO_BOX for a in chunk]
     corners = rows["box"].T
