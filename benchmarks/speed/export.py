@@ -79,10 +79,10 @@ def _vgg_in_int8(data: Path, scratch: Path) -> Iterator[Row]:
         ("torchvision", median_seconds(partial(peer_detect, peer, [image]), warmup=1), 4),
         (f"OpenCV {cv2.__version__}", median_seconds(in_opencv, warmup=1), 3),
     ]
-    quantizer = Quantizer(converted, [resize(image, size)])
-    quantized = quantizer.quantize(quantizer.layers)
     for name in ("onnx", "openvino"):
         target = find_target(name)
+        quantizer = Quantizer(converted, [resize(image, size)], target.int8_runtime)
+        quantized = quantizer.quantize(quantizer.layers)
         target.write(quantized, path := scratch / f"vgg-int8{target.suffix}")
         runner = target.open(quantized, path)
         ours = median_seconds(lambda runner=runner: runner.detect(resize(image, size)))

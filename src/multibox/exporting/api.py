@@ -60,7 +60,7 @@ def export(
         raise ExportError(f"{source} is itself an export. Give the .safetensors file it came from.")
     require(tolerance >= 0, f"The tolerance {tolerance} must be 0 or more, in points of AP.")
     target = find_target(to)
-    require(int8 is None or target.takes_int8, f"--int8 is for onnx and openvino, not for {to}.")
+    require(int8 is None or target.int8_runtime, f"--int8 is for onnx and openvino, not for {to}.")
 
     from multibox.exporting.destination import choose_path
     from multibox.inference.conversion import convert

@@ -28,6 +28,7 @@ from multibox.models.spec import ModelSpec
 
 CALIBRATION_IMAGES = 64
 MAX_VALIDATION_IMAGES = 1000
+_TIMED_IMAGES = 25
 _FLOAT_SHARES = (0.04, 0.08, 0.16, 0.32, 0.5)
 
 
@@ -63,6 +64,7 @@ def quantize(
     converted: Converted, target: Target, path: Path, dataset: Dataset, tolerance: float
 ) -> Int8Report:
     """Replace the float export at `path` with one in INT8 that loses at most `tolerance` AP."""
+    assert target.int8_runtime
     splits = dataset.with_validation().splits
     validation = _spaced(splits["val"], MAX_VALIDATION_IMAGES)
 
@@ -78,7 +80,9 @@ def quantize(
         )
     samples = _spaced(splits["train"], CALIBRATION_IMAGES)
     say(f"Calibrating on {len(samples)} images")
-    quantizer = Quantizer(converted, calibration_images(samples, converted.spec))
+    quantizer = Quantizer(
+        converted, calibration_images(samples, converted.spec), target.int8_runtime
+    )
     layers = quantizer.layers
     least_loss = math.inf
     for attempt, share in enumerate((0, *_FLOAT_SHARES)):
@@ -130,7 +134,7 @@ def _measure(
     engine = CpuEngine(spec, detect, name=runner.runtime, precision=converted.precision)
     ap = headline(samples, detect_samples(Detector(engine, source=path), samples), classes).score
     times = []
-    for image in calibration_images(_spaced(samples, 7), spec):
+    for image in calibration_images(_spaced(samples, _TIMED_IMAGES), spec):
         start = time.perf_counter()
         runner.detect(image)
         times.append(time.perf_counter() - start)

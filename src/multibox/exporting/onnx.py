@@ -59,4 +59,4 @@ boxes, scores, labels = session.run(None, {{"images": image[None, :, :, ::-1].co
 """
 
 
-TARGET = Target(".onnx", _files, _write, _open, _usage, takes_int8=True)
+TARGET = Target(".onnx", _files, _write, _open, _usage, int8_runtime="onnxruntime")

@@ -78,4 +78,4 @@ objects:
 """
 
 
-TARGET = Target(".xml", _files, _write, _open, _usage, takes_int8=True)
+TARGET = Target(".xml", _files, _write, _open, _usage, int8_runtime="openvino")

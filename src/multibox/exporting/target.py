@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from multibox.inference.conversion import Converted
 from multibox.inference.engine import Found
 from multibox.inference.fitting import Pixels
 from multibox.models.spec import ModelSpec
+
+Int8Runtime = Literal["onnxruntime", "openvino"]
 
 
 class Runner(NamedTuple):
@@ -28,7 +30,8 @@ class Target(NamedTuple):
     open: Callable[[Converted, Path], Runner]
     usage: Callable[[Converted, Path], str]
     """The few lines that use the file."""
-    takes_int8: bool = False
+    int8_runtime: Int8Runtime | None = None
+    """Whose integer kernels an INT8 file is laid out for, if the target has such files."""
 
 
 def write_labels(path: Path, names: Iterable[str]) -> None:
