@@ -36,7 +36,7 @@ def case(request, real_data):
     ]
     converted = convert(import_caffe(files, mean=mean, scale=scale, size=size))
 
-    def run(major, reader):
+    def run(major, reader, size=size):
         flag, image = int(len(mean) == 3), str(folder / photo)
         output = "" if "wechat" in photo else '"detection_out"'  # It alone has another name.
         script = SCRIPT.format(
@@ -51,12 +51,15 @@ def case(request, real_data):
 def test_a_caffe_script_works_with_only_its_reader_changed(case, tmp_path, major):
     converted, files, run = case
     export_converted(converted, find_target("opencv"), tmp_path / "model.onnx")
-    before = run(4, f"cv2.dnn.readNetFromCaffe(*{files})")
-    after = run(major, f"cv2.dnn.readNetFromONNX({str(tmp_path / 'model.onnx')!r})")
+    reader = f"cv2.dnn.readNetFromONNX({str(tmp_path / 'model.onnx')!r})"
+    before, after = run(4, f"cv2.dnn.readNetFromCaffe(*{files})"), run(major, reader)
     assert len(before) and before.shape == after.shape
     assert (
         abs(after - before) <= [0, 0, 0.01, *(1 / np.array(converted.spec.input_size * 2))]
     ).all()
+    # Caffe files take a blob of any size, and scripts rely on that.
+    other = run(major, reader, (400, 500))
+    assert (abs(other - before[before[:, 2].argmax()]).max(axis=1) < 0.03).any()
 
 
 @pytest.mark.parametrize("name", ["onnx", "openvino", "jetson", "caffe"])

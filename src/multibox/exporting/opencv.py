@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from multibox.caffe.weights import background_label
 from multibox.errors import ExportError
 from multibox.exporting.detection_output import add_layer_inputs, layer_settings, neutral_priors
+from multibox.exporting.onnx_edits import rebuilt
 from multibox.exporting.target import Runner, Target, from_rows, names_by_label, write_labels
 from multibox.inference.builder import GraphBuilder
 from multibox.inference.conversion import Converted, fold_constants
@@ -29,11 +30,14 @@ def _files(out: Path) -> list[Path]:
 
 def _write(converted: Converted, out: Path) -> None:
     graph, spec, (width, height) = GraphBuilder(), converted.spec, converted.spec.input_size
-    if _keeps_own_blob(spec):
-        blob = graph.input("data", np.float32, [1, len(converted.color_bias), height, width])
-    else:
-        bgr = graph.input("data", np.float32, [1, 3, height, width])
-        blob = add_color_map(graph, bgr, converted.color_matrix[:, ::-1], converted.color_bias)
+    channels = len(converted.color_bias) if _keeps_own_blob(spec) else 3
+    blob = graph.input("data", np.float32, [1, channels, height, width])
+    # OpenCV does not hold a blob to that shape, and Caffe files took any. The priors fit one size
+    # only: at another, the boxes would be wrong or OpenCV would stop at an assertion.
+    stretch = {"mode": "linear", "coordinate_transformation_mode": "half_pixel"}
+    blob = graph.op("Resize", blob, "", "", [1, channels, height, width], **stretch)
+    if not _keeps_own_blob(spec):
+        blob = add_color_map(graph, blob, converted.color_matrix[:, ::-1], converted.color_bias)
     background = _background(converted)
     offsets, logits = graph.inline(_avoid_opencv_faults(converted.network), blob)
     rows = graph.op(
@@ -55,14 +59,15 @@ def _avoid_opencv_faults(network: onnx.ModelProto) -> onnx.ModelProto:
     single = copy.deepcopy(network)
     single.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
     del single.graph.value_info[:]
-    graph = onnx.shape_inference.infer_shapes(fold_constants(single.SerializeToString())).graph
+    single = onnx.shape_inference.infer_shapes(fold_constants(single.SerializeToString()))
+    graph = single.graph
     sizes = {
         each.name: [axis.dim_value for axis in each.type.tensor_type.shape.dim[2:]]
         for each in graph.value_info
     }
     kernels = {each.name: each for each in graph.initializer}
     gates = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "HardSigmoid"}
-    nodes = []
+    nodes, centres = [], {}
     for node in graph.node:
         # It takes any product with a HardSigmoid for a HardSwish, squeeze-excitation's too.
         for place, name in enumerate(node.input):
@@ -77,13 +82,11 @@ def _avoid_opencv_faults(network: onnx.ModelProto) -> onnx.ModelProto:
                 rows, columns = (slice(1, 2) if side == 1 else slice(None) for side in size)
                 kernel = numpy_helper.to_array(kernels[node.input[1]])[..., rows, columns]
                 node.input[1] = f"{node.output[0]}/centre"
-                kernels[node.input[1]] = numpy_helper.from_array(kernel, node.input[1])
+                centres[node.input[1]] = kernel
                 given["kernel_shape"][:] = kernel.shape[2:]
                 given["pads"][:] = [side // 2 for side in kernel.shape[2:]] * 2
         nodes.append(node)
-    used = {name for node in nodes for name in node.input}
-    weights = [each for name, each in kernels.items() if name in used]
-    return helper.make_model(helper.make_graph(nodes, "", graph.input, graph.output, weights))
+    return rebuilt(single, nodes, centres)
 
 
 def _open(converted: Converted, out: Path) -> Runner:
@@ -96,7 +99,10 @@ def _open(converted: Converted, out: Path) -> Runner:
 
 
 def _usage(converted: Converted, out: Path) -> str:
-    return net_usage(f"cv2.dnn.readNetFromONNX({str(out)!r})", converted.spec)
+    usage = net_usage(f"cv2.dnn.readNetFromONNX({str(out)!r})", converted.spec)
+    if converted.spec.architecture.kind == "graph":
+        usage += "# A blob of another size is scaled to that one, which `import --size` sets.\n"
+    return usage
 
 
 def find_opencv() -> ModuleType | None:
