@@ -7,10 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 from multibox.errors import ModelError
 from multibox.inference.onnx_file import is_onnx, read_export
+from multibox.models.file import read_spec
 from multibox.models.ports.published import PUBLISHED
 from multibox.models.presets import PRESETS, preset_spec
 from multibox.models.spec import ModelSpec
-from multibox.models.summary import SUMMARY_KEY, LayerSummary, summarize, summary_from_json
+from multibox.models.summary import (
+    SUMMARY_KEY,
+    LayerSummary,
+    Summary,
+    summarize,
+    summarize_graph,
+    summary_from_json,
+)
 from multibox.settings import to_plain
 
 if TYPE_CHECKING:
@@ -90,12 +98,10 @@ def info(model: "str | Path | Model | Detector") -> ModelInfo:
             VOC's 20 classes) or of published weights, or a model or detector already loaded.
     """
     source: Any = getattr(model, "source", model)  # a detector remembers what it was loaded from
-    if is_onnx(source):
-        _, spec, metadata = read_export(source)
-        summary = summary_from_json(metadata.get(SUMMARY_KEY, ""), source=source)
+    if isinstance(source, str | Path):
+        spec, summary = _read(str(source))
     else:
-        opened = _open(str(source)) if isinstance(source, str | Path) else source
-        spec, summary = opened.spec, summarize(opened)
+        spec, summary = source.spec, summarize(source)
     maps = tuple(
         FeatureMap(size=size, shapes=tuple(level.shapes))
         for size, level in zip(summary.map_sizes, spec.priors, strict=True)
@@ -103,20 +109,28 @@ def info(model: "str | Path | Model | Detector") -> ModelInfo:
     return ModelInfo(spec=spec, layers=summary.layers, maps=maps, parameters=summary.parameters)
 
 
-def _open(name: str) -> "Model":
+def _read(name: str) -> tuple[ModelSpec, Summary]:
+    if is_onnx(name):
+        _, spec, metadata = read_export(name)
+        return spec, summary_from_json(metadata.get(SUMMARY_KEY, ""), source=name)
     names = (*PRESETS, *PUBLISHED)
     if name not in names and not Path(name).exists():
         close = difflib.get_close_matches(name.lower(), names, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"The names are {', '.join(names)}."
         raise ModelError(f"{name} is neither a file nor the name of a model. {hint}")
-    if name in PRESETS:
-        from multibox.models.model import Model
+    if name not in names and (spec := _stored_spec(Path(name))).architecture.kind == "graph":
+        return spec, summarize_graph(spec)
 
-        return Model(preset_spec(name))
-    if ".prototxt" in Path(name).name.lower():
-        from multibox.caffe.importer import read_prototxt
-
-        return read_prototxt(Path(name))
+    from multibox.models.model import Model
     from multibox.models.resolve import open_model
 
-    return open_model(name)
+    model = Model(preset_spec(name)) if name in PRESETS else open_model(name)
+    return model.spec, summarize(model)
+
+
+def _stored_spec(path: Path) -> ModelSpec:
+    if ".prototxt" not in path.name.lower():
+        return read_spec(path)
+    from multibox.caffe.importer import read_network
+
+    return read_network(path)[0]

@@ -5,7 +5,8 @@ import numpy as np
 import torch
 
 from multibox.caffe.importer import read_prototxt
-from multibox.exporting.caffe import write_caffe
+from multibox.caffe.saving import to_caffe
+from multibox.models.arrays import to_arrays
 
 
 def layer(name, kind, bottoms, settings="", tops=None):
@@ -122,6 +123,13 @@ def random_model(prototxt):
             noise = torch.rand(tensor.shape, generator=generator)
             tensor += 0.2 * (noise if name.endswith("var") else noise - 0.5)
     return model
+
+
+def write_caffe(model, stem):
+    paths = [stem.with_suffix(end) for end in (".prototxt", ".caffemodel", ".labelmap.prototxt")]
+    for path, content in zip(paths, to_caffe(model.spec, to_arrays(model)), strict=True):
+        path.write_bytes(content)
+    return paths
 
 
 def save(folder, text, name="deploy"):

@@ -2,9 +2,6 @@
 
 import json
 import math
-import os
-import subprocess
-import sys
 from dataclasses import replace
 
 import cv2
@@ -14,16 +11,18 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils.flop_counter import FlopCounterMode
 
-from multibox.caffe.importer import import_caffe
+from multibox.describing import info
 from multibox.errors import ModelError
-from multibox.exporting.caffe import write_caffe
+from multibox.importing import import_model
 from multibox.inference.conversion import convert
 from multibox.models.file import load_model, save_model, spec_from_json, spec_to_json
 from multibox.models.finetune import with_classes
 from multibox.models.graph import layers, modules
 from multibox.models.model import Model
 from tests.caffe import nets
+from tests.exporting.run_in_opencv import run_in_opencv
 
 BLOB = torch.randn(2, 3, 46, 61, generator=torch.Generator().manual_seed(0))
 
@@ -35,7 +34,7 @@ def files(tmp_path_factory):
 
 @pytest.fixture
 def model(files):
-    return import_caffe(files)
+    return import_model(*files)
 
 
 def run(model, blob=BLOB):
@@ -46,7 +45,7 @@ def run(model, blob=BLOB):
 @pytest.mark.parametrize("size", [(46, 61), (47, 64), (33, 30)])
 def test_every_layer_computes_what_opencv_does(model, files, size, tmp_path):
     blob = torch.randn(1, 3, *size, generator=torch.Generator().manual_seed(1))
-    for pair in (files, write_caffe(model, tmp_path / "again")[:2]):
+    for pair in (files, nets.write_caffe(model, tmp_path / "again")[:2]):
         offsets, logits, priors = nets.opencv_blobs(*pair, blob)
         nets.assert_close(run(model, blob)[0], offsets)
         nets.assert_close(run(model, blob)[1], logits)
@@ -57,14 +56,14 @@ def test_model_file_and_caffe_files_both_keep_the_model(model, tmp_path):
     save_model(model, tmp_path / "a.safetensors")
     stored = load_model(tmp_path / "a.safetensors")
     assert stored.spec == model.spec
-    for again in (stored, import_caffe(write_caffe(model, tmp_path / "b")[:2])):
+    for again in (stored, import_model(*nets.write_caffe(model, tmp_path / "b")[:2])):
         torch.testing.assert_close(run(again), run(model))
 
 
 @pytest.fixture(scope="module")
 def onnx_file(files, tmp_path_factory):
     path = tmp_path_factory.mktemp("onnx") / "every.onnx"
-    path.write_bytes(convert(import_caffe(files)).network.SerializeToString())
+    path.write_bytes(convert(import_model(*files)).network.SerializeToString())
     return str(path)
 
 
@@ -86,24 +85,32 @@ def test_onnx_runtime_openvino_and_opencv_4_agree(model, onnx_file):
             nets.assert_close(ours[: len(theirs)], theirs)
 
 
+def test_info_gives_caffes_names_and_torchs_counts(model, files):
+    found = info(files[0])
+    with FlopCounterMode(display=False) as counter:
+        offsets, _ = run(model, BLOB[:1])
+    assert (found.flops, found.priors) == (counter.get_total_flops(), offsets.shape[1])
+    assert found.parameters == sum(each.numel() for each in model.parameters())
+    assert [(each.name, each.operation, each.output) for each in found.layers[:3]] == [
+        ("a", "Conv 5x3", (61, 46, 8)),
+        ("scaled", "Scale", (61, 46, 16)),
+        ("max", "Pooling", (31, 24, 16)),
+    ]
+
+
 def test_normalize_leaves_an_empty_cell_at_zero():
     module = modules.Normalize(layers.Normalize(name="", inputs=(0,)), 2)
     assert module(torch.zeros(1, 2, 1, 1)).ravel().tolist() == [0, 0]
 
 
 def test_opencv_5_agrees(model, onnx_file, tmp_path):
-    folder = os.environ.get("MULTIBOX_TEST_OPENCV5")
-    if not folder:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("OpenCV 5 is absent")
     np.save(tmp_path / "blob.npy", BLOB[:1])
     script = (
-        "import sys, cv2, numpy; assert cv2.__version__[0] == '5';"
-        "net = cv2.dnn.readNetFromONNX(sys.argv[1]); net.setInput(numpy.load('blob.npy'));"
-        "numpy.save('logits.npy', net.forward(sys.argv[2]))"
+        f"import numpy; net = cv2.dnn.readNetFromONNX({onnx_file!r});"
+        "net.setInput(numpy.load('blob.npy'));"
+        f"numpy.save('logits.npy', net.forward({onnx.load(onnx_file).graph.output[1].name!r}))"
     )
-    environment = {**os.environ, "PYTHONPATH": folder}
-    command = [sys.executable, "-c", script, onnx_file, onnx.load(onnx_file).graph.output[1].name]
-    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    run_in_opencv(5, script, tmp_path)
     nets.assert_close(run(model, BLOB[:1])[1], np.load(tmp_path / "logits.npy"))
 
 
@@ -121,7 +128,7 @@ def test_other_classes_resize_the_heads_and_keep_known_rows(model):
 
 
 def test_batch_norm_and_scale_are_one_module_and_stages_follow_the_stride(tmp_path):
-    network = import_caffe(nets.save(tmp_path, nets.PLAIN)).network
+    network = import_model(*nets.save(tmp_path, nets.PLAIN)).network
     stages = [[type(each).__name__ for each in stage] for stage in network.backbone_stages()]
     assert stages == [["Conv2d", "BatchNorm2d", "ReLU"], ["Conv2d"]]
 
@@ -179,6 +186,6 @@ def test_a_damaged_spec_is_refused_before_anything_is_allocated(model, change):
 
 
 def test_too_small_an_input_names_the_layer(tmp_path):
-    spec = import_caffe(nets.save(tmp_path, nets.PLAIN)).spec
+    spec = import_model(*nets.save(tmp_path, nets.PLAIN)).spec
     with pytest.raises(ModelError, match="2x2, because of layer 'a'"):
         Model(replace(spec, input_size=(2, 2)))

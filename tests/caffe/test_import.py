@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 import torch
 
-from multibox.caffe.importer import import_caffe, read_prototxt
+from multibox.caffe.importer import read_prototxt
 from multibox.errors import ExportError, ModelError, MultiboxError
-from multibox.exporting.caffe import write_caffe
+from multibox.exporting.api import export
+from multibox.importing import import_model
 from multibox.inference.detector import load
 from multibox.models.file import read_spec
 from multibox.models.finetune import with_classes
-from multibox.models.model import Model
-from multibox.models.presets import preset_spec
 from multibox.proto.schema import NetParameter
 from tests.caffe import nets
 
@@ -87,7 +86,7 @@ def test_a_train_file_gives_the_preprocessing(files, tmp_path):
         resize_mode: FIT_LARGE_SIZE_AND_PAD pad_value: [1, 2, 3] } }"""
     train = tmp_path / "train.prototxt"
     train.write_text(nets.layer("data", "AnnotatedData", "", transform, "data label"))
-    spec = import_caffe([train, *files]).spec
+    spec = import_model(train, *files).spec
     given = spec.preprocessing
     assert (given.channels, given.mean, given.scale) == ("bgr", (7,) * 3, (0.5,) * 3)
     assert (given.resize, given.pad_color, spec.input_size) == ("pad", (3, 2, 1), (61, 46))
@@ -96,23 +95,23 @@ def test_a_train_file_gives_the_preprocessing(files, tmp_path):
 def test_class_names_must_fit_and_may_repeat(files, tmp_path):
     names = tmp_path / "names.txt"
     names.write_text("N/A\nN/A\n")
-    assert import_caffe(files, labels=names).spec.classes == ("N/A (1)", "N/A (2)")
+    assert import_model(*files, labels=names).spec.classes == ("N/A (1)", "N/A (2)")
     names.write_text("a\nb\nc\n")
     with pytest.raises(ModelError, match=r"names\.txt names 3 classes, and deploy has 2"):
-        import_caffe(files, labels=names)
+        import_model(*files, labels=names)
 
 
 def test_folded_and_unfolded_files_do_not_mix(files, tmp_path):
     folded = nets.save(tmp_path, nets.PLAIN.replace(nets.norm("a"), ""), "folded")
     with pytest.raises(ModelError, match=r"line 5: layer 'a/bn': .* has no weights for it"):
-        import_caffe([files[0], folded[1]])
+        import_model(files[0], folded[1])
     with pytest.raises(ModelError, match="has the BatchNorm layer 'a/bn' after 'a'"):
-        import_caffe([folded[0], files[1]])
+        import_model(folded[0], files[1])
     edit(files[1], lambda layers: layers["a"].blobs.pop())
     with pytest.raises(
         ModelError, match=r"layer 'a' holds \[8, 3, 3, 3\], and .* and \[8\]. A file"
     ):
-        import_caffe([folded[0], files[1]])
+        import_model(folded[0], files[1])
 
 
 def test_wrong_and_damaged_weights_are_named(files, tmp_path):
@@ -120,14 +119,14 @@ def test_wrong_and_damaged_weights_are_named(files, tmp_path):
         tmp_path, nets.INPUT + nets.BODY + nets.heads("a", "b", columns=5) + nets.output(5), "wider"
     )
     with pytest.raises(ModelError, match=r"layer 'a_conf' holds \[20, 8, 3, 3\]"):
-        import_caffe([files[0], wider[1]])
+        import_model(files[0], wider[1])
     edit(files[1], lambda layers: layers["b"].blobs[1].data.__setitem__(0, np.nan))
     with pytest.raises(ModelError, match="layer 'b' are incomplete or not numbers"):
-        import_caffe(files)
+        import_model(*files)
     for content in (files[1].read_bytes()[:-9], b"", b"version https://git-lfs.github.com/spec/v1"):
         files[1].write_bytes(content)
         with pytest.raises(ModelError, match="is not a whole caffemodel"):
-            import_caffe(files)
+            import_model(*files)
 
 
 def test_summed_statistics_and_old_shapes_read_as_in_opencv(files):
@@ -139,7 +138,7 @@ def test_summed_statistics_and_old_shapes_read_as_in_opencv(files):
         bias.num, bias.channels, bias.height, bias.width = 1, 1, 1, 8
 
     edit(files[1], as_a_long_run_saved_them)
-    nets.assert_same_detections(detect(import_caffe(files, **INPUT)), opencv(files))
+    nets.assert_same_detections(detect(import_model(*files, **INPUT)), opencv(files))
 
 
 def test_nvidias_half_precision_blobs(files):
@@ -149,45 +148,44 @@ def test_nvidias_half_precision_blobs(files):
         blob.raw_data_type, blob.raw_data = "FLOAT16", np.arange(8, dtype="<f2").tobytes()
 
     edit(files[1], as_raw_halves)
-    assert import_caffe(files).network.layers["a_1"].bias.tolist() == list(range(8))
+    assert import_model(*files).network.layers["a_1"].bias.tolist() == list(range(8))
 
 
 @pytest.mark.parametrize("background", [1, 2])
 def test_background_at_another_label_survives_the_round_trip(background, tmp_path):
     files = nets.save(tmp_path, nets.PLAIN.replace("label_id: 0", f"label_id: {background}"))
-    model = import_caffe(files, **INPUT)
+    model = import_model(*files, **INPUT)
     found = detect(model)
-    for pair in (files, write_caffe(model, tmp_path / "again")):
+    for pair in (files, nets.write_caffe(model, tmp_path / "again")):
         nets.assert_same_detections(found, opencv(pair), labels=list(map(int, found.labels)))
 
 
 def test_depthwise_without_group_follows_its_weights(tmp_path):
     fork = nets.PLAIN.replace('"b" type: "Convolution"', '"b" type: "DepthwiseConvolution"')
     depthwise, dense = nets.save(tmp_path, fork, "fork"), nets.save(tmp_path, nets.PLAIN)
-    assert import_caffe(depthwise).network.layers["b_4"].groups == 8
-    assert import_caffe([depthwise[0], dense[1]]).network.layers["b_4"].groups == 1
+    assert import_model(*depthwise).network.layers["b_4"].groups == 8
+    assert import_model(depthwise[0], dense[1]).network.layers["b_4"].groups == 1
 
 
 def test_a_fine_tuned_model_is_written_with_its_classes_and_input(files, tmp_path):
-    model = with_classes(import_caffe(files, **INPUT), ["猫", 'a "b"', "c", "d"])
-    written = write_caffe(model, tmp_path / "new" / "v1.2.caffemodel")
+    model = with_classes(import_model(*files, **INPUT), ["猫", 'a "b"', "c", "d"])
+    written = export(model, to="caffe", out=tmp_path / "new" / "v1.2.caffemodel").files
     assert [each.name for each in written] == [
         "v1.2.prototxt",
         "v1.2.caffemodel",
         "v1.2.labelmap.prototxt",
     ]
     nets.assert_same_detections(detect(model), opencv(written))
-    again = import_caffe(written[:2], labels=written[2]).spec
+    again = import_model(*written[:2], labels=written[2]).spec
     assert (
         replace(again, architecture=model.spec.architecture, origin=model.spec.origin) == model.spec
     )
     with pytest.raises(ExportError, match="already exists"):
-        write_caffe(model, written[0])
+        export(model, to="caffe", out=written[0])
 
 
-def test_only_caffe_models_are_written_as_such(tmp_path):
-    with torch.device("meta"), pytest.raises(ExportError, match="--to opencv"):
-        write_caffe(Model(preset_spec("ssd300-vgg16")), tmp_path / "a")
+def test_one_number_is_the_mean_of_every_channel(files):
+    assert import_model(*files, mean=127.5, scale=1).spec.preprocessing.mean == (127.5,) * 3
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from multibox.augment.settings import Augmentation, CropSampler, Distortion, Expansion
-from multibox.caffe.importer import import_caffe
 from multibox.caffe.job import read_job
 from multibox.data.shapes import draw_dataset
 from multibox.errors import ModelError
+from multibox.importing import import_model
 from multibox.models.file import save_model
 from multibox.proto.schema import SavedNet
 from multibox.ssd.settings import Matching, Mining, MultiBoxLoss, Suppression
@@ -185,7 +185,7 @@ def test_use_global_stats_freezes_the_statistics(solver):
 def test_weights_are_taken_by_name_and_the_rest_reported(solver, shapes, tmp_path, capsys):
     text = nets.INPUT + nets.BODY + nets.heads("a", columns=9) + nets.output(9)
     files = nets.save(tmp_path, text)
-    source = import_caffe(files)
+    source = import_model(*files)
     save_model(source, tmp_path / "a.safetensors")
     with pytest.raises(ModelError, match="layer 'a_conf' holds"):
         read_job(solver(), weights=files[1])
@@ -284,7 +284,7 @@ def test_a_job_runs_on_the_original_tools_lmdb_and_goes_back_to_caffe(
     exported = cli("export", run / "last.safetensors", "--to", "caffe", "--out", tmp_path / "tuned")
     assert exported.status == 0, exported.err
     # The user's own deploy file still fits the new weights.
-    tuned, before = import_caffe([start[0], tmp_path / "tuned.caffemodel"]), import_caffe(start)
+    tuned, before = import_model(start[0], tmp_path / "tuned.caffemodel"), import_model(*start)
     assert tuned.spec.preprocessing.mean == (1, 2, 3)
     moved = {
         name: (each - before.get_parameter(name)).abs().max().item()

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from multibox.caffe.importer import import_caffe, read_prototxt
+from multibox.caffe.importer import read_prototxt
 from multibox.errors import ModelError
-from multibox.exporting.caffe import write_caffe
+from multibox.importing import import_model
 from multibox.inference.detector import load
 from multibox.models.model import Model
 from multibox.models.presets import preset_spec
@@ -42,12 +42,12 @@ def test_trained_models_detect_as_in_opencv_and_so_do_their_exports(name, real_d
     image, size, mean, scale, recorded, count = TRAINED[name]
     folder = real_data / "caffe/models"
     files = [folder / name / "deploy.prototxt", folder / name / "weights.caffemodel"]
-    model = import_caffe(files, size=size, **({} if recorded else {"mean": mean, "scale": scale}))
+    model = import_model(*files, size=size, **({} if recorded else {"mean": mean, "scale": scale}))
     bgr = cv2.imread(str(folder / image))
     found = load(model, engine="torch", precision="float32")(bgr[..., ::-1], score=0.5)
 
     pixels = cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY) if len(mean) == 1 else bgr
-    for pair in (files, write_caffe(model, tmp_path / "again")[:2]):
+    for pair in (files, nets.write_caffe(model, tmp_path / "again")[:2]):
         rows = nets.opencv_detections(*pair, pixels, size=size, mean=mean, scale=scale)
         assert len(rows) == count
         nets.assert_same_detections(found, rows)
@@ -92,7 +92,7 @@ def test_random_weights_give_opencvs_numbers_and_the_presets_priors(
     model = nets.random_model(prototxt)
     blob = torch.randn(1, 3, 300, 300, generator=torch.Generator().manual_seed(0))
     offsets, logits, priors = nets.opencv_blobs(
-        prototxt, write_caffe(model, tmp_path / "a")[1], blob
+        prototxt, nets.write_caffe(model, tmp_path / "a")[1], blob
     )
     with torch.no_grad():
         for ours, theirs in zip(model.network(blob), (offsets, logits), strict=True):

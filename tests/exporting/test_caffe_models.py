@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from multibox.caffe.importer import import_caffe
-from multibox.exporting import caffe_target
+from multibox.exporting import caffe as caffe_target
 from multibox.exporting.api import export_converted, find_target
+from multibox.importing import import_model
 from multibox.inference.conversion import convert
 from tests.exporting.run_in_opencv import run_in_opencv
 
@@ -34,7 +34,7 @@ def case(request, real_data):
     files = [
         str(folder / request.param / name) for name in ("deploy.prototxt", "weights.caffemodel")
     ]
-    converted = convert(import_caffe(files, mean=mean, scale=scale, size=size))
+    converted = convert(import_model(*files, mean=mean, scale=scale, size=size))
 
     def run(major, reader, size=size):
         flag, image = int(len(mean) == 3), str(folder / photo)

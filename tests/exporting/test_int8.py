@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 import multibox
-from multibox.caffe.importer import import_caffe
 from multibox.errors import ExportError
 from multibox.exporting.onnx_edits import attributes
 from multibox.exporting.quantization import Quantizer
 from multibox.exporting.widening import widen_depthwise
+from multibox.importing import import_model
 from multibox.inference.conversion import convert
 from multibox.inference.probe import probe_images
 from multibox.inference.runtimes import OnnxRuntimeProgram
@@ -24,7 +24,7 @@ from tests.inference.lively import lively_model
 def faces(real_data, tmp_path_factory):
     source, folder = real_data / "caffe/models/yufacedetectnet_v1", tmp_path_factory.mktemp("faces")
     files = [source / "deploy.prototxt", source / "weights.caffemodel"]
-    model = import_caffe(files, mean=(104, 117, 123), scale=1)
+    model = import_model(*files, mean=(104, 117, 123), scale=1)
     save_model(model, folder / "model.safetensors")
     detector, photo = multibox.load(model, engine="torch"), Image.open(source / "test2.jpg")
     for index in range(12):

@@ -245,6 +245,7 @@ def test_class_names(weights, coco_weights, capsys):
     assert "--labels" in capsys.readouterr().err
     with pytest.raises(ModelError, match=r"scores 2 classes .* 3 labels"):
         imported(weights, ("a", "b", "c"))
+    assert imported(weights, ("???", "???")).spec.classes == ("??? 1", "??? 2")
     assert published_classes("ssd300_mAP_77.43_v2.pth", 20)[0] == "aeroplane"
     assert published_classes("ssd300_mAP_77.43_v2.pth", 2) is None
 

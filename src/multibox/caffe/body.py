@@ -22,6 +22,8 @@ ACTIVATIONS: dict[str, Any] = {
 }
 OPERATIONS: dict[str, Any] = {"SUM": "sum", "PROD": "product", "MAX": "max"}
 _DEPTHWISE = ("DepthwiseConvolution", "ConvolutionDepthwise")
+_CONVOLUTIONS = ("Convolution", "Deconvolution", *_DEPTHWISE)
+WEIGHTED_TYPES = (*_CONVOLUTIONS, "BatchNorm", "Scale", "Normalize", "PReLU")
 
 
 class Body:
@@ -88,7 +90,7 @@ class Body:
     def _translate(self, node: Node, top: int, channels: int) -> tuple[type[Layer], dict[str, Any]]:
         block = node.block
         match node.type:
-            case "Convolution" | "Deconvolution" | "DepthwiseConvolution" | "ConvolutionDepthwise":
+            case kind if kind in _CONVOLUTIONS:
                 return layers.Convolution, self._convolution(node, channels)
             case "BatchNorm":
                 return layers.BatchNorm, self._batch_norm(block.batch_norm_param)
@@ -153,7 +155,8 @@ class Body:
         }
 
     def _batch_norm(self, given: Block) -> dict[str, Any]:
-        if self._net.phase == "TEST" and given.has("use_global_stats") > given.use_global_stats:
+        wants_batch = given.has("use_global_stats") and not given.use_global_stats
+        if wants_batch and self._net.phase == "TEST":
             raise given.fault(
                 "use_global_stats: false is not supported outside training, where it would make an "
                 "image's result depend on its batch. Remove it to use the stored statistics.",

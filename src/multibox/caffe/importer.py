@@ -1,30 +1,35 @@
-"""Caffe files as a `Model`."""
+"""Caffe files as a spec and its weights. Only making a `Model` of them imports torch."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from multibox.caffe.caffemodel import read_caffemodel
 from multibox.caffe.net import Net
 from multibox.caffe.preprocessing import read_preprocessing
 from multibox.caffe.translate import translate, with_names
-from multibox.caffe.weights import fill_weights, load_weights, nodes_by_layer
+from multibox.caffe.weights import from_blobs, nodes_by_layer
 from multibox.data.names import read_names
 from multibox.errors import ModelError
-from multibox.models.model import Model
+from multibox.models.arrays import Arrays
+from multibox.models.spec import ModelSpec
 from multibox.proto.schema import NetParameter
 from multibox.proto.text import read_text
 
+if TYPE_CHECKING:
+    from multibox.models.model import Model
 
-def import_caffe(
+
+def read_caffe(
     files: Sequence[str | Path],
     *,
     mean: Sequence[float] | None = None,
     scale: float | None = None,
     labels: str | Path | None = None,
     size: tuple[int, int] | None = None,
-) -> Model:
-    """A trained Caffe SSD, in eval mode.
+) -> tuple[ModelSpec, Arrays]:
+    """A trained Caffe SSD.
 
     Args:
         files: In any order, the deploy prototxt, the caffemodel and, if wanted for its mean and
@@ -50,25 +55,35 @@ def import_caffe(
     preprocessing = read_preprocessing(transform, net.input_shape()[0], mean=mean, scale=scale)
     spec = translate(net, preprocessing, size=size, saved_shapes=weights.shapes)
     spec = replace(spec, origin=f"Imported from {saved[0].name}, and under its licence")
-    model = Model(with_names(spec, read_names(labels), labels) if labels else spec)
-    nodes = nodes_by_layer(model, net)
-    if absent := load_weights(model, weights, net):
+    spec = with_names(spec, read_names(labels), labels) if labels else spec
+    nodes = nodes_by_layer(spec, net)
+    arrays, absent = from_blobs(spec, weights, net)
+    if absent:
         raise nodes[absent[0]].fault(
             f"{saved[0]} has no weights for it ({len(absent)} of {len(nodes)} layers lack them). "
             "Use the prototxt that they were saved with: one that has BatchNorm layers does not "
             "fit weights with BatchNorm folded in."
         )
-    return model.eval()
+    return spec, arrays
 
 
-def read_prototxt(path: str | Path) -> Model:
-    """The network of a deploy, test or train file, with its fillers' weights.
+def read_network(path: str | Path) -> tuple[ModelSpec, Net]:
+    """The network of a deploy, test or train file.
 
     A deploy file records no mean or scale, so its model takes pixels as they are.
     """
     net = Net.for_inference(read_text(Path(path), NetParameter))
     mean, scale = (None, None) if net.transform else ([0.0], 1.0)
     preprocessing = read_preprocessing(net.transform, net.input_shape()[0], mean=mean, scale=scale)
-    model = Model(translate(net, preprocessing))
+    return translate(net, preprocessing), net
+
+
+def read_prototxt(path: str | Path) -> "Model":
+    """`read_network`, with its fillers' weights."""
+    from multibox.caffe.fillers import fill_weights
+    from multibox.models.model import Model
+
+    spec, net = read_network(path)
+    model = Model(spec)
     fill_weights(model, net)
     return model.eval()

@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from multibox.caffe.augmentation import read_augmentation
 from multibox.caffe.caffemodel import Weights, read_caffemodel
+from multibox.caffe.fillers import fill_weights
 from multibox.caffe.net import Net, blaming
 from multibox.caffe.preprocessing import read_preprocessing
 from multibox.caffe.solver import (
@@ -17,20 +18,15 @@ from multibox.caffe.solver import (
     read_validation,
 )
 from multibox.caffe.translate import translate, with_names
-from multibox.caffe.weights import (
-    class_heads,
-    fill_weights,
-    load_weights,
-    tensors_by_layer,
-    to_blobs,
-)
+from multibox.caffe.weights import class_heads, from_blobs, to_blobs
 from multibox.console import warn
 from multibox.data.names import read_numbered_names
 from multibox.data.source import DataSource
 from multibox.errors import ModelError
+from multibox.models.arrays import load_arrays, to_arrays
 from multibox.models.file import load_model
 from multibox.models.finetune import with_classes
-from multibox.models.graph.spec import LayerGraph
+from multibox.models.graph.spec import graph_of
 from multibox.models.model import Model
 from multibox.models.spec import ModelSpec
 from multibox.proto.schema import NetParameter, SolverParameter
@@ -185,10 +181,10 @@ def _starting_model(
     model = Model(replace(spec, origin=origin))
     fill_weights(model, train, seed=seed)
     if weights:
-        absent = load_weights(
-            model, weights, train, optional=class_heads(model) if own_classes else ()
-        )
-        if len(absent) == len(tensors_by_layer(model)):
+        optional = class_heads(spec) if own_classes else ()
+        arrays, absent = from_blobs(spec, weights, train, optional=optional)
+        load_arrays(model, arrays, partly=True)
+        if not arrays:
             raise ModelError(
                 f"{weights.path} holds no layer of {train.block.path}: layers are matched by name. "
                 "Give weights that were made for this network or for its backbone."
@@ -203,9 +199,9 @@ def _read_weights(path: Path) -> tuple[Weights, ModelSpec | None]:
     if path.suffix.lower() != ".safetensors":
         return read_caffemodel(path), None
     model = load_model(path)
-    if not isinstance(model.spec.architecture, LayerGraph):
+    if model.spec.architecture.kind != "graph":
         raise ModelError(f"{path} did not come from Caffe files. Fine-tune it with --model.")
-    return Weights(path, to_blobs(model), {}), model.spec
+    return Weights(path, to_blobs(model.spec, to_arrays(model)), {}), model.spec
 
 
 def _spec_of(net: Net, shapes: dict[str, tuple[int, ...]], *, training: bool = False) -> ModelSpec:
@@ -235,9 +231,7 @@ def _check_same_detector(trained: ModelSpec, tested: ModelSpec, test: Net) -> No
                 f"the test net differs from the train net in its {words}, which is not supported. "
                 "Make the two agree."
             )
-    assert isinstance(trained.architecture, LayerGraph)
-    assert isinstance(tested.architecture, LayerGraph)
-    for ours, theirs in zip_longest(trained.architecture.layers, tested.architecture.layers):
+    for ours, theirs in zip_longest(graph_of(trained).layers, graph_of(tested).layers):
         if not ours or not theirs or replace(ours, name=theirs.name) != theirs:
             raise test.block.fault(
                 f"the test net differs from the train net at layer {(theirs or ours).name!r}, "

@@ -3,7 +3,7 @@
 from typing import Any
 
 from multibox.caffe.net import Net, Node, blaming
-from multibox.caffe.weights import nodes_by_layer, tensors_by_layer
+from multibox.caffe.weights import nodes_by_layer, slots_by_layer
 from multibox.models.model import Model
 from multibox.proto.text import Block
 from multibox.settings import require
@@ -45,13 +45,13 @@ def read_optimizer(solver: Block, multipliers: tuple[Multiplier, ...]) -> Optimi
 
 def read_multipliers(model: Model, net: Net) -> tuple[Multiplier, ...]:
     """One for every parameter, since Caffe's defaults of 1 hold for biases too."""
-    names = {id(parameter): name for name, parameter in model.network.named_parameters()}
-    tensors, multipliers = tensors_by_layer(model), []
-    for layer, node in nodes_by_layer(model, net).items():
+    learnt = dict(model.network.named_parameters())
+    slots, multipliers = slots_by_layer(model.spec), []
+    for layer, node in nodes_by_layer(model.spec, net).items():
         given = [(param.lr_mult, param.decay_mult) for param in node.block.param]
-        for tensor, (rate, decay) in zip(tensors[layer], [*given, (1, 1), (1, 1)], strict=False):
-            if id(tensor) in names:
-                multipliers.append(Multiplier(parameter=names[id(tensor)], rate=rate, decay=decay))
+        for key, (rate, decay) in zip(slots[layer], [*given, (1, 1), (1, 1)], strict=False):
+            if key in learnt:
+                multipliers.append(Multiplier(parameter=key, rate=rate, decay=decay))
     return tuple(multipliers)
 
 

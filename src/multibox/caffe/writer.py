@@ -2,25 +2,25 @@
 
 from typing import Any
 
-from multibox.caffe.body import ACTIVATIONS, OPERATIONS
+from multibox.caffe.body import ACTIVATIONS, OPERATIONS, WEIGHTED_TYPES
 from multibox.caffe.preprocessing import PAD_MODES, RESIZE_MODES
+from multibox.caffe.weights import background_label, slots_by_layer
 from multibox.models.graph import layers
-from multibox.models.graph.spec import LayerGraph, lay_out
+from multibox.models.graph.spec import graph_of, lay_out
 from multibox.models.spec import ModelSpec
 from multibox.proto.schema import NetParameter
 from multibox.ssd.settings import PriorLevel
 
 INPUT, OUTPUT = "data", "detection_out"
-WEIGHTED_TYPES = ("Convolution", "Deconvolution", "BatchNorm", "Scale", "Normalize", "PReLU")
 Fields = dict[str, Any]
 
 
 class _Writer:
-    def __init__(self, spec: ModelSpec, reserved: set[str]) -> None:
+    def __init__(self, spec: ModelSpec) -> None:
         width, height = spec.input_size
         shape = {"dim": [1, len(spec.preprocessing.mean), height, width]}
         self.net = NetParameter(name=spec.name, input=[INPUT], input_shape=[shape])
-        self._reserved, self._taken = reserved, {INPUT}
+        self._reserved, self._taken = set(slots_by_layer(spec)), {INPUT}
 
     def add(
         self, name: str, kind: str, bottoms: list[str], *, own: bool = False, **fields: Any
@@ -56,11 +56,9 @@ class _Writer:
         return added.name
 
 
-def deploy_net(spec: ModelSpec, *, weighted: set[str], background_label: int) -> Any:
-    """The `NetParameter` of `spec`. The layers named in `weighted` keep their names."""
-    graph = spec.architecture
-    assert isinstance(graph, LayerGraph)
-    writer, tops = _Writer(spec, weighted), [INPUT]
+def deploy_net(spec: ModelSpec) -> Any:
+    """The `NetParameter` of `spec`. Layers with weights keep their names."""
+    graph, writer, tops = graph_of(spec), _Writer(spec), [INPUT]
     body, shapes = lay_out(spec)
     for layer in body:
         bottoms = [tops[source] for source in layer.inputs]
@@ -92,7 +90,7 @@ def deploy_net(spec: ModelSpec, *, weighted: set[str], background_label: int) ->
     else:
         scores = writer.chain(scores, "mbox_conf_sigmoid", "Sigmoid")
     scores = writer.chain(scores, "mbox_conf_flatten", "Flatten")
-    given = _detection_output(spec, background_label if spec.has_background else -1)
+    given = _detection_output(spec)
     writer.add(OUTPUT, "DetectionOutput", [offsets, scores, joined], detection_output_param=given)
     return writer.net
 
@@ -191,12 +189,12 @@ def _prior_box(level: PriorLevel) -> Fields:
     }
 
 
-def _detection_output(spec: ModelSpec, background_label: int) -> Fields:
+def _detection_output(spec: ModelSpec) -> Fields:
     given = spec.suppression
     return {
         "num_classes": spec.columns,
         "share_location": True,
-        "background_label_id": background_label,
+        "background_label_id": background_label(spec),
         "nms_param": {"nms_threshold": given.iou_threshold, "top_k": given.top_k},
         "code_type": spec.coding.kind.upper(),
         "variance_encoded_in_target": spec.coding.variance_in_target or None,

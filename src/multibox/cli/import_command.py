@@ -36,24 +36,26 @@ def command(
     ] = None,
 ) -> None:
     """Turn Caffe files, or a PyTorch port's checkpoint, into a model file."""
-    from multibox.importing import import_model
+    from multibox.importing import import_files
 
     means = None if mean is None else mean.strip("()[] ").replace(",", " ").split()
-    spec = import_model(
-        *files,
+    spec, _ = import_files(
+        files,
         mean=None if means is None else [_number(each, "--mean") for each in means],
         scale=None if scale is None else _number(scale, "--scale"),
         labels=labels,
         size=parse_size(size),
         out=out,
-    ).spec
+    )
     given, (width, height) = spec.preprocessing, spec.input_size
     print(f"Wrote {out}")
-    print(f"  input    {width}x{height} {given.channels}, resized by {given.resize}")
+    print(f"  input    {width}x{height} {given.channels.upper()}, resize: {given.resize}")
     print(f"  mean     {', '.join(f'{each:g}' for each in given.mean)}")
     print(f"  scale    {', '.join(dict.fromkeys(f'{each:g}' for each in given.scale))}")
     more = f", ... ({len(spec.classes)} in all)" if len(spec.classes) > 8 else ""
-    print(f"  classes  {', '.join(spec.classes[:8])}{more}")
+    is_numbered = labels is None and spec.classes[0].isdigit()
+    hint = " (label numbers: --labels gives them names)" if is_numbered else ""
+    print(f"  classes  {', '.join(spec.classes[:8])}{more}{hint}")
 
 
 def _number(text: str, option: str) -> float:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
-from multibox.data.source import DataSource
 from multibox.errors import ExportError, MultiboxError
 from multibox.inference.detector import Detector
 from multibox.inference.onnx_file import is_onnx
@@ -15,6 +14,8 @@ from multibox.inference.selection import ModelLike, open_source
 from multibox.settings import require
 
 if TYPE_CHECKING:
+    from multibox.data.dataset import Dataset
+    from multibox.data.source import DataSource
     from multibox.exporting.int8 import Int8Report
     from multibox.exporting.target import Target
     from multibox.exporting.verification import Check
@@ -44,7 +45,7 @@ def export(
     *,
     to: TargetName,
     out: str | Path,
-    int8: str | Path | DataSource | None = None,
+    int8: "str | Path | DataSource | None" = None,
     tolerance: float = 1.0,
 ) -> Exported:
     """Write a model for another runtime. If it disagrees with PyTorch there, no file is left.
@@ -72,15 +73,14 @@ def export(
 def find_target(name: str) -> "Target":
     names = get_args(TargetName)
     require(name in names, f"There is no target {name!r}. Choose from {', '.join(names)}.")
-    module = "caffe_target" if name == "caffe" else name
-    return importlib.import_module(f"{__package__}.{module}").TARGET
+    return importlib.import_module(f"{__package__}.{name}").TARGET
 
 
 def export_converted(
     converted: "Converted",
     target: "Target",
     path: Path,
-    int8: str | Path | DataSource | None = None,
+    int8: "str | Path | DataSource | None" = None,
     tolerance: float = 1.0,
 ) -> Exported:
     from multibox.exporting.destination import deliver
@@ -92,8 +92,7 @@ def export_converted(
         converted = _with_spec(
             converted, preprocessing=replace(converted.spec.preprocessing, resize="warp")
         )
-    data = DataSource(paths=(str(int8),)) if isinstance(int8, str | Path) else int8
-    dataset, report = data.open() if data else None, None
+    dataset, report = None if int8 is None else _open_data(int8), None
     with tempfile.TemporaryDirectory() as folder:
         staged = Path(folder, "model").with_suffix(target.suffix)
         check = _write_and_verify(converted, target, staged)
@@ -115,6 +114,12 @@ def export_converted(
         deliver(target.files(staged), target.files(path))
     usage = target.usage(converted, path)
     return Exported(tuple(target.files(path)), check, usage, tuple(notes), report)
+
+
+def _open_data(data: "str | Path | DataSource") -> "Dataset":
+    from multibox.data.source import DataSource
+
+    return (data if isinstance(data, DataSource) else DataSource(paths=(str(data),))).open()
 
 
 def _write_and_verify(converted: "Converted", target: "Target", path: Path) -> "Check":

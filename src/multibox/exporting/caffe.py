@@ -1,83 +1,55 @@
-"""A model that came from Caffe files, as Caffe files again."""
+"""`--to caffe`: a deploy prototxt, a caffemodel and a label map."""
 
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
-from google.protobuf import text_format
+import numpy as np
 
-from multibox.caffe.weights import background_label, to_blobs
-from multibox.caffe.writer import INPUT, deploy_net, transform_param
+from multibox.caffe.importer import read_caffe
+from multibox.caffe.saving import to_caffe
 from multibox.errors import ExportError
-from multibox.models.graph.spec import LayerGraph
-from multibox.models.model import Model
-from multibox.models.spec import ModelSpec
-from multibox.proto.schema import LabelMap, NetParameter
-from multibox.storage import replacing
-
-# For a factor that all channels share, Caffe expects an empty shape and OpenCV cannot read one.
-# Both take the old four-sided form.
-_SHARING = ("Normalize", "PReLU")
-_LONE_NUMBER: dict[str, Any] = {"num": 1, "channels": 1, "height": 1, "width": 1}
+from multibox.exporting.opencv import find_opencv, net_usage, run_net
+from multibox.exporting.target import Runner, Target
+from multibox.inference.conversion import Converted
+from multibox.inference.fitting import Fit
+from multibox.inference.torch_engine import TorchEngine
+from multibox.models.arrays import to_arrays, to_model
 
 
-def write_caffe(model: Model, out: str | Path) -> list[Path]:
-    """Write `NAME.prototxt`, `NAME.caffemodel` and `NAME.labelmap.prototxt`, and return them.
+def _files(out: Path) -> list[Path]:
+    return [out.with_suffix(end) for end in (".prototxt", ".caffemodel", ".labelmap.prototxt")]
 
-    Args:
-        out: `NAME`, with or without one of the first two endings. Nothing is overwritten.
-    """
-    spec, out = model.spec, Path(out)
-    if not isinstance(spec.architecture, LayerGraph):
+
+def _write(converted: Converted, out: Path) -> None:
+    spec = converted.spec
+    if spec.architecture.kind != "graph":
         raise ExportError(
             f"{spec.name} did not come from Caffe files, so it cannot be written as such. "
             "For cv2.dnn, export it with --to opencv."
         )
-    stem = out.with_suffix("") if out.suffix.lower() in (".prototxt", ".caffemodel") else out
-    paths = [Path(f"{stem}.{end}") for end in ("prototxt", "caffemodel", "labelmap.prototxt")]
-    for path in paths:
-        if path.exists():
-            raise ExportError(f"{path} already exists. Remove it, or choose another --out.")
-    blobs, background = to_blobs(model), background_label(model)
-    deploy = deploy_net(spec, weighted=set(blobs), background_label=background)
-
-    # Like the snapshots of Caffe's solver, it keeps a data layer, which records mean and scale.
-    saved = NetParameter(name=spec.name)
-    saved.layer.add(name=INPUT, type="AnnotatedData", transform_param=transform_param(spec))
-    for layer in deploy.layer:
-        if layer.name in blobs:
-            kept = saved.layer.add(name=layer.name, type=layer.type)
-            kept.bottom[:], kept.top[:] = layer.bottom, layer.top
-            for blob in blobs[layer.name]:
-                shape = (
-                    _LONE_NUMBER
-                    if blob.shape == (1,) and layer.type in _SHARING
-                    else {"shape": {"dim": blob.shape}}
-                )
-                kept.blobs.add(data=blob.ravel().tolist(), **shape)
-
-    contents = (
-        (_input_comment(spec) + text_format.MessageToString(deploy)).encode(),
-        saved.SerializeToString(),
-        text_format.MessageToString(_label_map(spec, background), as_utf8=True).encode(),
-    )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        for path, content in zip(paths, contents, strict=True):
-            stack.enter_context(replacing(path)).write_bytes(content)
-    return paths
+    for path, content in zip(_files(out), to_caffe(spec, to_arrays(converted.model)), strict=True):
+        path.write_bytes(content)
 
 
-def _input_comment(spec: ModelSpec) -> str:
-    given = spec.preprocessing
-    return (
-        f"# Input: {given.channels}, resized ({given.resize}), then\n"
-        f"# cv2.dnn.blobFromImage(image, {given.scale[0]}, {spec.input_size}, {given.mean})\n"
+def _open(converted: Converted, out: Path) -> Runner:
+    network, weights, _ = _files(out)
+    cv2, spec = find_opencv(), converted.spec
+    # OpenCV 5 has no Caffe reader, and OpenCV 4's lacks CORNER_SIZE coding.
+    if cv2 and hasattr(cv2.dnn, "readNetFromCaffe") and spec.coding.kind != "corner_size":
+        contents = (np.fromfile(path, np.uint8) for path in (network, weights))
+        return run_net(cv2, cv2.dnn.readNetFromCaffe(*contents), converted)
+    model = to_model(*read_caffe([network, weights]))
+    engine, fit = TorchEngine(model, model.mean.device), Fit(*[spec.input_size] * 3)
+    threshold = model.spec.suppression.score_threshold
+    return Runner(
+        "multibox's own Caffe reader (no OpenCV here reads this network as Caffe does)",
+        lambda pixels: engine.run([pixels], [fit], threshold, busy=False)[0],
     )
 
 
-def _label_map(spec: ModelSpec, background: int) -> Any:
-    items = [{"name": name, "display_name": name} for name in spec.classes]
-    if spec.has_background:
-        items.insert(background, {"name": "none_of_the_above", "display_name": "background"})
-    return LabelMap(item=[{**item, "label": label} for label, item in enumerate(items)])
+def _usage(converted: Converted, out: Path) -> str:
+    network, weights, _ = map(str, _files(out))
+    reader = f"cv2.dnn.readNetFromCaffe({network!r}, {weights!r})  # Up to OpenCV 4."
+    return net_usage(reader, converted.spec)
+
+
+TARGET = Target(".prototxt", _files, _write, _open, _usage)

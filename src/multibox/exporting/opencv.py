@@ -38,7 +38,7 @@ def _write(converted: Converted, out: Path) -> None:
     blob = graph.op("Resize", blob, "", "", [1, channels, height, width], **stretch)
     if not _keeps_own_blob(spec):
         blob = add_color_map(graph, blob, converted.color_matrix[:, ::-1], converted.color_bias)
-    background = _background(converted)
+    background = _background(spec)
     offsets, logits = graph.inline(_avoid_opencv_faults(converted.network), blob)
     rows = graph.op(
         "DetectionOutput",
@@ -115,7 +115,7 @@ def find_opencv() -> ModuleType | None:
 
 def run_net(cv2: ModuleType, net: Any, converted: Converted) -> Runner:
     """Drive a `cv2.dnn.Net` as `net_usage` says to."""
-    spec, background = converted.spec, _background(converted)
+    spec, background = converted.spec, _background(converted.spec)
 
     def detect(pixels: Pixels) -> Found:
         image = np.ascontiguousarray(pixels[..., ::-1], np.float32)
@@ -159,11 +159,9 @@ def _blob_arguments(spec: ModelSpec) -> tuple:
     return given.scale[0], spec.input_size, given.mean, *swap
 
 
-def _background(converted: Converted) -> int:
+def _background(spec: ModelSpec) -> int:
     """Labels count from 1, but a Caffe model keeps the numbers that it had."""
-    if converted.spec.architecture.kind != "graph":
-        return 0
-    return background_label(converted.model) if converted.spec.has_background else -1
+    return background_label(spec) if spec.architecture.kind == "graph" else 0
 
 
 TARGET = Target(".onnx", _files, _write, _open, _usage)

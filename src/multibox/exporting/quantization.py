@@ -105,7 +105,7 @@ class Quantizer:
         return sorted(self.layers, key=harm, reverse=True)
 
     def _is_narrow(self, layer: str) -> bool:
-        """A MobileNet's first, narrow layers gain no speed from INT8, and cause most of its error."""
+        """A MobileNet's narrow first layers are no quicker in INT8, and cause most error."""
         return self._weights[self._convolutions[layer].input[1]].dims[0] <= _NARROW
 
     def _is_light_head(self, node: onnx.NodeProto) -> bool:

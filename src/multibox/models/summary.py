@@ -1,4 +1,4 @@
-"""What a network is made of and what it costs. Only measuring it needs torch."""
+"""What a network is made of and what it costs. A graph says so itself; others are run."""
 
 import json
 import math
@@ -7,6 +7,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from multibox.errors import ModelError
+from multibox.models.graph.layers import Activation, Convolution, Layer, Pooling
+from multibox.models.graph.spec import graph_of, lay_out
+from multibox.models.graph.tensors import parameter_shapes
+from multibox.models.spec import ModelSpec
 from multibox.settings import Settings, from_plain, to_plain
 
 if TYPE_CHECKING:
@@ -41,6 +45,8 @@ class Summary(Settings):
 
 def summarize(model: "Model") -> Summary:
     """Watch the network as it finds its map sizes."""
+    if model.spec.architecture.kind == "graph":
+        return summarize_graph(model.spec)
     layers: list[LayerSummary] = []
     hooks = [
         module.register_forward_hook(partial(_record, layers, name))
@@ -54,6 +60,33 @@ def summarize(model: "Model") -> Summary:
             hook.remove()
     parameters = sum(each.numel() for each in model.network.parameters())
     return Summary(layers=tuple(layers), map_sizes=tuple(map_sizes), parameters=parameters)
+
+
+def summarize_graph(spec: ModelSpec) -> Summary:
+    """A Caffe network under its own layers' names. It needs no weights and no torch."""
+    layers, shapes = lay_out(spec)
+    rows = []
+    for layer, output in zip(layers, shapes[1:], strict=True):
+        source, multiply_adds = shapes[layer.inputs[0]], 0
+        sizes = [math.prod(each) for each in parameter_shapes(layer, source.channels).values()]
+        if isinstance(layer, Convolution):
+            multiply_adds = sizes[0] * math.prod((source if layer.transposed else output)[1:])
+        if sizes or isinstance(layer, Pooling):
+            rows.append(
+                LayerSummary(
+                    name=layer.name,
+                    operation=_describe_layer(layer, source.channels),
+                    output=(output.columns, output.rows, output.channels),
+                    parameters=sum(sizes),
+                    multiply_adds=multiply_adds,
+                )
+            )
+    maps = [shapes[head.offsets] for head in graph_of(spec).heads]
+    return Summary(
+        layers=tuple(rows),
+        map_sizes=tuple((each.columns, each.rows) for each in maps),
+        parameters=sum(row.parameters for row in rows),
+    )
 
 
 def summary_to_json(summary: Summary) -> str:
@@ -74,7 +107,7 @@ def _record(
 
     operation, multiply_adds = type(module).__name__, 0
     if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
-        operation = _describe_convolution(module)
+        operation = _describe_convolution(module, module.kernel_size, module.in_channels)
         # Each weight is used once per output cell or, when transposed, once per input cell.
         cells = (inputs[0] if module.transposed else output).shape[2:]
         multiply_adds = module.weight.numel() * math.prod(cells)
@@ -92,15 +125,23 @@ def _record(
     )
 
 
-def _describe_convolution(layer: "nn.Conv2d | nn.ConvTranspose2d") -> str:
-    depthwise = layer.groups == layer.in_channels > 1
+def _describe_layer(layer: Layer, channels: int) -> str:
+    if isinstance(layer, Convolution):
+        return _describe_convolution(layer, layer.kernel, channels)
+    return "PReLU" if isinstance(layer, Activation) else type(layer).__name__
+
+
+def _describe_convolution(
+    layer: "nn.Conv2d | nn.ConvTranspose2d | Convolution", kernel: tuple[int, ...], channels: int
+) -> str:
+    depthwise = layer.groups == channels > 1
     kind = "Transposed" if layer.transposed else "Depthwise" if depthwise else "Conv"
     details = {
         "stride": max(layer.stride),
         "dilation": max(layer.dilation),
         "groups": 1 if depthwise else layer.groups,
     }
-    height, width = layer.kernel_size
+    height, width = kernel
     notes = [f"{word} {value}" for word, value in details.items() if value > 1]
     return ", ".join([f"{kind} {width}x{height}", *notes])
 

@@ -1,14 +1,14 @@
 """Runs a list of layers."""
 
 import math
-import re
 from collections import Counter
 
 from torch import Tensor, nn
 
 from multibox.models.graph.layers import BatchNorm, Convolution, Elementwise, Layer, Scale
 from multibox.models.graph.modules import build_module
-from multibox.models.graph.spec import LayerGraph, lay_out
+from multibox.models.graph.spec import graph_of, lay_out
+from multibox.models.graph.tensors import module_name
 from multibox.models.network import Network
 from multibox.models.spec import ModelSpec
 
@@ -18,8 +18,7 @@ class GraphNetwork(Network):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec.columns)
-        assert isinstance(spec.architecture, LayerGraph)
-        self.graph = spec.architecture
+        self.graph = graph_of(spec)
         layers, self.shapes = lay_out(spec)
         readers = Counter(source for layer in layers for source in layer.inputs)
         readers.update(self.graph.outputs)
@@ -66,9 +65,7 @@ class GraphNetwork(Network):
         return stages
 
     def _key(self, position: int) -> str:
-        # Names may repeat or hold dots, and a module's may do neither.
-        name = re.sub(r"\W", "_", self.graph.layers[position - 1].name, flags=re.ASCII)
-        return f"{name}_{position}"
+        return module_name(self.graph.layers[position - 1], position)
 
 
 def _may_overwrite(producer: Layer) -> bool:

@@ -71,10 +71,14 @@ def output_shape(layer: Layer, shapes: Sequence[Shape]) -> Shape:
     return shape
 
 
+def graph_of(spec: "ModelSpec") -> LayerGraph:
+    assert isinstance(spec.architecture, LayerGraph)
+    return spec.architecture
+
+
 def lay_out(spec: "ModelSpec") -> tuple[list[Layer], list[Shape]]:
     """The layers of a graph's spec with their class heads sized, and the shape of every map."""
-    graph, (width, height) = spec.architecture, spec.input_size
-    assert isinstance(graph, LayerGraph)
+    graph, (width, height) = graph_of(spec), spec.input_size
     if len(graph.heads) != len(spec.priors):
         raise ModelError(f"{spec.name} needs one head for each level of priors.")
     widths = [

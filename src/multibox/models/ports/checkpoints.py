@@ -73,7 +73,10 @@ def _class_names(labels: Sequence[str] | None, count: int, path: Path) -> tuple[
             "labels. List one name per class, in the order of training."
         )
     # The unused columns stay, since they take part in the softmax, and each needs its own name.
-    return tuple(f"N/A {n}" if name == "N/A" else name for n, name in enumerate(names, start=1))
+    return tuple(
+        f"{name} {number}" if name == "N/A" or names.count(name) > 1 else name
+        for number, name in enumerate(names, start=1)
+    )
 
 
 def _copy_weights(weights: dict[str, Tensor], network: nn.Module, port: Port, path: Path) -> None:
