@@ -22,6 +22,13 @@ MODELS = {
     "wechat_qrcode": ("wechat_qrcode/generated_qr.png", (384, 384), (0,), 1 / 255),
 }
 PEER = f"OpenCV {cv2.__version__}"
+PEER_IMPORT = """
+import sys, cv2, safetensors.numpy
+net = cv2.dnn.readNetFromCaffe(*sys.argv[1:3])
+layers = {name: net.getLayer(name).blobs for name in net.getLayerNames()}
+blobs = {f"{name}.{n}": blob for name in layers for n, blob in enumerate(layers[name])}
+safetensors.numpy.save_file(blobs, sys.argv[3])
+"""
 
 
 def rows(data: Path, scratch: Path) -> Iterator[Row]:
@@ -44,15 +51,16 @@ def rows(data: Path, scratch: Path) -> Iterator[Row]:
                 PEER,
                 median_seconds(theirs),
                 goal=2 if precision == "auto" else 1,
-                note=f"{len(ours())} detections, and {len(theirs())} there",
+                note=f"detections: {len(ours())}, and the peer's {len(theirs())}",
             )
-    options = ("--mean", "0", "--scale", "1/255", "--out", scratch / "imported.safetensors")
+    outs = scratch / "imported.safetensors", scratch / "peer.safetensors"
+    options = ("--mean", ",".join(map(str, mean)), "--scale", scale, "--out", outs[0])
     yield Row(
-        f"multibox import, {name}",
+        f"`import` of {name}, process start included",
         command_seconds("import", *files, *options),
-        PEER,
-        python_seconds("-c", "import sys, cv2; cv2.dnn.readNetFromCaffe(*sys.argv[1:])", *files),
-        note="paid once; the peer reads the files and writes nothing",
+        f"{PEER}, saving the weights that it read",
+        python_seconds("-c", PEER_IMPORT, *files, outs[1]),
+        note="{:.2f} MB, and the peer's {:.2f}".format(*(it.stat().st_size / 1e6 for it in outs)),
     )
 
 

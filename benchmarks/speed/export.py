@@ -8,36 +8,42 @@ import cv2
 import torch
 
 import multibox
-from benchmarks.speed.detectors import as_tensor, pair, peer_detect, photo, trained_nano
-from benchmarks.speed.timing import Row, command_seconds, median_seconds, seconds
+from benchmarks.speed import export_peer
+from benchmarks.speed.detectors import pair, peer_detect, photo, trained_nano
+from benchmarks.speed.timing import Row, command_seconds, median_seconds, python_seconds
 from multibox.exporting.api import find_target
 from multibox.exporting.quantization import Quantizer
 from multibox.inference.conversion import convert
 from multibox.inference.resize import resize
+from multibox.models.file import save_model
 
 
 def rows(data: Path, scratch: Path) -> Iterator[Row]:
     scratch.mkdir(parents=True, exist_ok=True)
-    nano = trained_nano()
-    yield from _export_times(data, scratch, nano)
-    yield from _precisions(data, scratch, nano)
+    yield from _export_times(data, scratch)
+    yield from _precisions(data, scratch, trained_nano())
     yield from _vgg_in_int8(data, scratch)
 
 
-def _export_times(data: Path, scratch: Path, nano: Path) -> Iterator[Row]:
-    image = photo(data)
-    model, peer = pair("ssdlite320-mobilenetv3", 20, image)
-    sample, path = ([as_tensor(image)],), scratch / "torchvision.onnx"
-    peer_seconds = seconds(lambda: torch.onnx.export(peer, sample, path, dynamo=False))
+def _export_times(data: Path, scratch: Path) -> Iterator[Row]:
+    model, peer = pair("ssdlite320-mobilenetv3", 20, photo(data))
+    peer_name = "`torch.onnx.export` of torchvision's, checked in ONNX Runtime"
+    peer_out = str(scratch / "torchvision.onnx")
+    peer_seconds = median_seconds(partial(export_peer.export, peer, peer_out), warmup=1)
     for target in ("onnx", "opencv", "openvino", "jetson"):
-        yield Row(
-            f"Export `ssdlite320-mobilenetv3` to {target}, and check it there",
-            seconds(partial(multibox.export, model, to=target, out=scratch / target / "lite")),
-            "`torch.onnx.export` of torchvision's, unchecked",
-            peer_seconds,
-        )
-    command = command_seconds("export", nano, "--to", "onnx", "--out", scratch / "nano.onnx")
-    yield Row("`export --to onnx` of `nano`, process start included", command)
+        ours = partial(multibox.export, model, to=target, out=scratch / target / "lite")
+        work = f"Export `ssdlite320-mobilenetv3` to {target}, and check it there"
+        yield Row(work, median_seconds(ours, warmup=1), peer_name, peer_seconds)
+
+    file, peer_file = scratch / "lite.safetensors", scratch / "torchvision.pth"
+    save_model(model, file)
+    torch.save(peer.state_dict(), peer_file)
+    yield Row(
+        "`export --to onnx` of that model's file, process start included",
+        command_seconds("export", file, "--to", "onnx", "--out", scratch / "lite.onnx"),
+        peer_name,
+        python_seconds("-m", export_peer.__name__, peer_file, len(model.spec.classes), peer_out),
+    )
 
 
 def _precisions(data: Path, scratch: Path, nano: Path) -> Iterator[Row]:
