@@ -1,6 +1,7 @@
 """How long exports take, what reduced precision costs in AP, and what INT8 gains in speed."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import torch
 
 import multibox
 from benchmarks.speed import export_peer
-from benchmarks.speed.detectors import pair, peer_detect, photo, trained_nano
+from benchmarks.speed.detectors import SCORE, pair, peer_detect, photo, trained_nano
 from benchmarks.speed.timing import Row, command_seconds, median_seconds, python_seconds
 from multibox.exporting.api import find_target
 from multibox.exporting.quantization import Quantizer
@@ -73,6 +74,9 @@ def _vgg_in_int8(data: Path, scratch: Path) -> Iterator[Row]:
     """Untrained weights have no AP to guard, so this calls the quantiser itself."""
     image = photo(data)
     model, peer = pair("ssd300-vgg16", 20, image)
+    # An export's threshold is fixed, so it is given the peer's.
+    rules = replace(model.spec.suppression, score_threshold=SCORE)
+    model.spec = replace(model.spec, suppression=rules)
     converted, size = convert(model), model.spec.input_size
     find_target("opencv").write(converted, scratch / "vgg-opencv.onnx")
     net = cv2.dnn.readNetFromONNX(str(scratch / "vgg-opencv.onnx"))
