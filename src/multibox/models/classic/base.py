@@ -79,7 +79,8 @@ class TappedNetwork(Network):
     def fill(self, filler: Callable[[Tensor], object]) -> None:
         """Draw the weight of every convolution with `filler`, and zero its bias."""
         for layer in self.modules():
-            if isinstance(layer, nn.Conv2d):
+            # A dry build has nothing to fill, and drawing there makes torch import its compiler.
+            if isinstance(layer, nn.Conv2d) and not layer.weight.is_meta:
                 filler(layer.weight)
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
