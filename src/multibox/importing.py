@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from multibox.errors import ConfigError, ModelError
 from multibox.models.arrays import Arrays, to_arrays, to_model
-from multibox.models.file import save_model
+from multibox.models.file import save_arrays
 from multibox.models.spec import ModelSpec
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def import_files(
         spec, arrays = _read_port(paths[0], labels, size)
     if out is not None:
         Path(out).parent.mkdir(parents=True, exist_ok=True)
-        save_model(to_model(spec, arrays), out)
+        save_arrays(spec, arrays, out)
     return spec, arrays
 
 

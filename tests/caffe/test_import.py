@@ -1,5 +1,7 @@
 """`multibox import` and its way back, on files written here."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +13,7 @@ from multibox.errors import ExportError, ModelError, MultiboxError
 from multibox.exporting.api import export
 from multibox.importing import import_model
 from multibox.inference.detector import load
-from multibox.models.file import read_spec
+from multibox.models.file import load_model, read_spec
 from multibox.models.finetune import with_classes
 from multibox.proto.schema import NetParameter
 from tests.caffe import nets
@@ -59,6 +61,14 @@ def test_mean_and_scale_are_never_guessed(cli, files, tmp_path):
     assert (spec.classes, spec.input_size) == (("cat", "dog"), (80, 40))
     assert (spec.preprocessing.mean, spec.preprocessing.scale) == ((1, 2, 3), (0.25,) * 3)
     assert "already exists" in cli("import", *files, *options).err
+
+
+def test_import_and_info_load_no_torch_and_the_file_is_whole(tmp_path):
+    files, out = nets.save(tmp_path, nets.EVERY_LAYER), tmp_path / "model.safetensors"
+    script = "import sys; sys.modules['torch'] = None; from multibox.cli.app import main; main()"
+    for arguments in (["import", *files, "--out", out], ["info", out], ["info", files[0]]):
+        subprocess.run([sys.executable, "-c", script, *arguments], check=True)
+    torch.testing.assert_close(load_model(out).state_dict(), import_model(*files).state_dict())
 
 
 def test_a_single_checkpoint_goes_to_the_ports(cli, tmp_path):

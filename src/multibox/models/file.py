@@ -5,16 +5,17 @@ import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
 from multibox.errors import ConfigError, ModelError
+from multibox.models.arrays import Arrays, to_arrays
 from multibox.models.spec import ModelSpec
 from multibox.settings import from_plain, to_plain
 from multibox.storage import replacing
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from multibox.models.model import Model
 
 FORMAT_VERSION = 1
@@ -63,10 +64,12 @@ def read_spec(path: str | Path) -> ModelSpec:
 
 def save_model(model: "Model", path: str | Path) -> None:
     """Write `model`. An earlier file at `path` stays whole until the new one is."""
-    from safetensors.torch import save
+    save_arrays(model.spec, to_arrays(model), path)
 
-    weights = {name: each.cpu().contiguous() for name, each in model.network.state_dict().items()}
-    metadata = {METADATA_KEY: spec_to_json(model.spec), _CHECKSUM_KEY: _checksum(weights)}
+
+def save_arrays(spec: ModelSpec, arrays: Arrays, path: str | Path) -> None:
+    weights = {name: np.asarray(each, order="C") for name, each in arrays.items()}
+    metadata = {METADATA_KEY: spec_to_json(spec), _CHECKSUM_KEY: _checksum(weights)}
     with replacing(Path(path)) as scratch:
         scratch.write_bytes(save(weights, metadata))
 
@@ -91,18 +94,17 @@ def load_model(path: str | Path) -> "Model":
                 f"{path} does not match its own description: {name} should have the shape "
                 f"{wanted}, and has {found}. Restore the file from a copy."
             )
+    content = {name: each.flatten().view(torch.uint8).numpy() for name, each in weights.items()}
     with safe_open(path, framework="numpy") as stored:
-        if stored.metadata().get(_CHECKSUM_KEY) != _checksum(weights):
+        if stored.metadata().get(_CHECKSUM_KEY) != _checksum(content):
             raise ModelError(f"{path} is damaged: its weights fail their checksum. Copy it again.")
     model = Model(spec)
     model.network.load_state_dict(weights)
     return model.eval()
 
 
-def _checksum(weights: "dict[str, Tensor]") -> str:
-    import torch
-
+def _checksum(weights: Arrays) -> str:
     checksum = 0
     for name in sorted(weights):
-        checksum = zlib.crc32(weights[name].flatten().view(torch.uint8).numpy().data, checksum)
+        checksum = zlib.crc32(weights[name].data, checksum)
     return f"{checksum:08x}"
