@@ -1,9 +1,7 @@
 """From a cached batch to its loss: augmentation, the network, matching and the loss itself."""
 
-from contextlib import AbstractContextManager
 from functools import lru_cache
 
-import torch
 from torch import Tensor, nn
 
 from multibox.augment.pipeline import Augmenter
@@ -13,18 +11,8 @@ from multibox.ssd.aligned import aligned_loss
 from multibox.ssd.loss import multibox_loss
 from multibox.ssd.targets import LossSums, Targets
 from multibox.training.batches import Batch
+from multibox.training.precision import mixed_precision
 from multibox.training.recipe import Recipe
-
-
-def mixed_precision(recipe: Recipe, device: torch.device) -> AbstractContextManager:
-    """bfloat16 where the hardware has units for it. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        is_native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        is_native = torch.cpu._is_avx512_bf16_supported()
-    enabled = recipe.precision == "auto" and is_native
-    # A CUDA graph must hold the casts of the weights, and a cache would leave them out.
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
 
 class Objective(nn.Module):

@@ -8,6 +8,7 @@ from torch import Tensor, nn, optim
 
 from multibox.errors import ConfigError
 from multibox.models.network import Network
+from multibox.training.muon import Muon
 from multibox.training.recipe import Optimizer
 
 Factors = dict[nn.Parameter, tuple[float, float]]
@@ -47,11 +48,7 @@ class Updater:
         plain = {each: pair for each, pair in learning.items() if each not in matrices}
         self._rules = [_rule(self._groups(plain), settings)]
         if flat := {matrices[each]: pair for each, pair in learning.items() if each in matrices}:
-            self._rules.append(
-                optim.Muon(
-                    self._groups(flat), momentum=settings.momentum, adjust_lr_fn="match_rms_adamw"
-                )
-            )
+            self._rules.append(Muon(self._groups(flat), momentum=settings.momentum))
 
     def step(self, rate: float) -> None:
         """Update the weights from their gradients, at `rate` times each one's factor."""

@@ -8,7 +8,7 @@ from multibox.inference.detections import Detections
 from multibox.inference.detector import Detector
 from multibox.inference.torch_engine import TorchEngine
 from multibox.models.model import Model
-from multibox.training.objective import mixed_precision
+from multibox.training.precision import mixed_precision
 from multibox.training.ranks import Ranks
 from multibox.training.recipe import Recipe
 
