@@ -1,11 +1,10 @@
 """The peer: torchvision's SSDLite, trained as its reference scripts train it.
 
 It gets the same ImageNet backbone as ours, and with `tuned` its cheap advantages: channels-last
-and, on a GPU, mixed precision. Its loader has a worker for every core.
+and, on a GPU, mixed precision. Its loader has a worker for every core, and hands over bytes.
 """
 
 import math
-import os
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -23,6 +22,7 @@ from torchvision.transforms import v2
 
 from multibox.data.dataset import Sample
 from multibox.inference.detections import Detections
+from multibox.inference.engine import usable_cores
 
 
 def pretrained_ssdlite(classes: int) -> nn.Module:
@@ -53,7 +53,6 @@ class Augmented(torch.utils.data.Dataset):
                 v2.RandomIoUCrop(),
                 v2.RandomHorizontalFlip(),
                 v2.SanitizeBoundingBoxes(),
-                v2.ToDtype(torch.float32, scale=True),
             ]
         )
 
@@ -76,12 +75,20 @@ def training_steps(
     optimizer = torch.optim.AdamW(model.parameters(), 2e-3, weight_decay=0.01, fused=True)
     sampler = torch.utils.data.RandomSampler(data, num_samples=10**7)
     loader = torch.utils.data.DataLoader(
-        data, batch, sampler=sampler, num_workers=os.cpu_count(), collate_fn=list
+        data,
+        batch,
+        sampler=sampler,
+        num_workers=usable_cores(),
+        collate_fn=list,
+        pin_memory=device == "cuda",
     )
     for pairs in loader:
         yield optimizer
-        images = [image.to(device) for image, _ in pairs]
-        targets = [{key: value.to(device) for key, value in each.items()} for _, each in pairs]
+        images = [image.to(device, non_blocking=True) / 255 for image, _ in pairs]
+        targets = [
+            {key: value.to(device, non_blocking=True) for key, value in each.items()}
+            for _, each in pairs
+        ]
         with torch.autocast(device, torch.bfloat16, enabled=tuned and device == "cuda"):
             loss = sum(model(images, targets).values())
         optimizer.zero_grad()

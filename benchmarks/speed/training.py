@@ -9,13 +9,12 @@ import torch
 from benchmarks import peer
 from benchmarks.speed.detectors import BUILDERS
 from benchmarks.speed.timing import Row
-from multibox.data.source import DataSource
-from multibox.settings import to_plain
 from multibox.training.batches import Batches
-from multibox.training.cuda_graphs import replayed
-from multibox.training.host import keeping_freed_memory
-from multibox.training.objective import mixed_precision
+from multibox.training.cuda_graphs import Replayed
+from multibox.training.defaults import PYRAMID
+from multibox.training.host import keeping_freed_memory, tuning_convolutions
 from multibox.training.plan import make_plan
+from multibox.training.precision import mixed_precision
 from multibox.training.ranks import Ranks
 from multibox.training.step import Step
 
@@ -25,15 +24,16 @@ def rows(data: Path, scratch: Path) -> Iterator[Row]:
     if torch.cuda.is_available():
         cases += [("cuda", "ssd300-vgg16", 32, 2), ("cuda", "ssdlite320-mobilenetv3", 32, 5)]
     for device, preset, batch, goal in cases:
-        yield from _compare(data / "aquarium", device, preset, batch, goal)
+        with tuning_convolutions(True):
+            yield from _compare(data / "aquarium", device, preset, batch, goal)
 
 
 def _compare(data: Path, device: str, preset: str, batch: int, goal: float | None) -> Iterator[Row]:
     ranks = Ranks(torch.device(device))
-    source = to_plain(DataSource(paths=(str(data),)))
-    plan = make_plan(
-        {"data": source, "model": preset, "recipe": {"batch": batch}}, ranks, source=preset
-    )
+    # Random weights take the same time and need no download, given the same frozen stages.
+    recipe = {"batch": batch, "frozen_stages": 0 if preset in BUILDERS else PYRAMID.frozen_stages}
+    values = {"data": {"paths": [str(data)]}, "model": preset, "pretrained": False}
+    plan = make_plan(values | {"recipe": recipe}, ranks, source=preset)
     step = Step(plan.model, plan.recipe, ranks)
     cache = Batches(plan.views(), plan.recipe, plan.model.spec.input_size, ranks)
     # One pass decodes every image, which a run does once and the peer does every epoch.
@@ -51,6 +51,8 @@ def _compare(data: Path, device: str, preset: str, batch: int, goal: float | Non
     if preset not in BUILDERS:
         yield Row(work, ours / batch, note=note)
         return
+    if device == "cuda":
+        yield Row(work, ours / batch, "its bare network, as a CUDA graph", bare / batch, 0.8)
     images = peer.Augmented(plan.dataset.splits["train"], paper=device == "cuda")
     for tuned in [True] if device == "cuda" else [False, True]:
         model = BUILDERS[preset](weights_backbone=None, num_classes=plan.model.spec.columns)
@@ -58,6 +60,7 @@ def _compare(data: Path, device: str, preset: str, batch: int, goal: float | Non
         theirs = _step_seconds(steps.__next__, device)
         steps.close()
         name = "torchvision, channels-last" if tuned else "torchvision as shipped"
+        name += " and bfloat16" if device == "cuda" else ""
         wanted = goal if device == "cuda" or not tuned else None
         yield Row(work, ours / batch, name, theirs / batch, wanted, note)
 
@@ -72,7 +75,7 @@ def _bare_network(step, plan, sample, device: str) -> Callable[[], object]:
         total.backward()
         return total.detach()
 
-    run = replayed(passes) if device == "cuda" else passes
+    run = Replayed(passes) if device == "cuda" else passes
     return lambda: (step.gradients.zero_(), run(pixels), step.updater.step(1e-9))
 
 
@@ -85,5 +88,8 @@ def _step_seconds(step: Callable[[], object], device: str) -> float:
             torch.cuda.synchronize()
         return (time.perf_counter() - start) / count
 
-    warm = timed(60 if device == "cuda" else 6)
-    return timed(max(8, round(4 / warm)))
+    if device == "cuda":
+        # The first round captures the graphs, and uses up what the peer's workers had prepared.
+        timed(100)
+        return timed(100)
+    return timed(max(8, round(4 / timed(6))))

@@ -1,5 +1,6 @@
 """Resampling. Windows are upright, so each axis is a weighted sum of a few source lines."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -83,7 +84,9 @@ def _kernel(mode: Interpolation, offset: Tensor, footprint: Tensor) -> Tensor:
             (offset + 0.5).minimum(footprint / 2) - (offset - 0.5).maximum(-footprint / 2)
         ).relu()
     if mode == "lanczos":
-        return distance.sinc() * (distance / 4).sinc()
+        # On CUDA, `sinc` is compiled at its first call, by a library that not every system finds.
+        angle = math.pi * distance.clamp(min=1e-6)
+        return 4 * angle.sin() * (angle / 4).sin() / angle**2
     # Keys' cubic with a = −0.75.
     near = (1.25 * distance - 2.25) * distance**2 + 1
     far = -0.75 * (distance - 1) * (distance - 2) ** 2

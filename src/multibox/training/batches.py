@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from multibox.augment.dice import dice_per_image
 from multibox.augment.pipeline import Images
@@ -105,7 +106,9 @@ class Batches:
             self._views.targets(mine, round_up=self._on_gpu),
             torch.from_numpy(np.array(self._ranks.share(dice))),
         )
-        return batch, torch.tensor(mine), torch.tensor(absent, dtype=torch.int64)
+        gathered = batch, torch.tensor(mine), torch.tensor(absent, dtype=torch.int64)
+        # An upload from ordinary memory can wait for the GPU to finish the step before.
+        return tree_map(Tensor.pin_memory, gathered) if self._on_gpu else gathered
 
     def _upload(self, batch: Batch, views: Tensor, absent: Tensor) -> Batch:
         def move(tensor: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What a run asks of its process: memory that is kept, and a chance to save before it stops."""
+"""What a run asks of its process: memory, threads, kernels and a chance to save first."""
 
 import ctypes
 import platform
@@ -6,6 +6,11 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+import torch
+from torch.backends import cudnn
+
+from multibox.inference.engine import usable_cores
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -28,6 +33,30 @@ def keeping_freed_memory() -> Iterator[None]:
         libc.mallopt(_M_MMAP_MAX, 65_536)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**26)
         libc.malloc_trim(0)
+
+
+@contextmanager
+def within_usable_cores() -> Iterator[None]:
+    """In a container torch counts the host's cores, and its spare threads stall the others."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(before, usable_cores()))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def tuning_convolutions(enabled: bool) -> Iterator[None]:
+    """Let cuDNN time its kernels, which takes seconds for each new shape and in each new thread.
+
+    So it suits the step, and not validation, whose threads are new every time.
+    """
+    before, cudnn.benchmark = cudnn.benchmark, enabled
+    try:
+        yield
+    finally:
+        cudnn.benchmark = before
 
 
 @contextmanager

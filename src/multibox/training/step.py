@@ -1,7 +1,9 @@
 """One training step: gradients from a batch, then an update that nothing non-finite can reach."""
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +15,8 @@ from multibox.errors import TrainingError
 from multibox.models.model import Model
 from multibox.training.batches import Batch
 from multibox.training.cpu_layers import adapt_to_cpu
-from multibox.training.cuda_graphs import replayed
+from multibox.training.cuda_graphs import Replayed
+from multibox.training.host import tuning_convolutions
 from multibox.training.objective import Objective
 from multibox.training.optimizer import Updater, rate_and_decay_factors
 from multibox.training.ranks import Ranks
@@ -41,6 +44,7 @@ class Step:
         self._statistics = _share_statistics(model.network)
         self.updater = Updater(model.network, factors, recipe.optimizer)
 
+        self._has_one_shape = model.spec.preprocessing.resize != "cover"
         self._parallel = None
         if ranks.count > 1:
             self._parallel = DistributedDataParallel(self.objective, broadcast_buffers=False)
@@ -55,9 +59,10 @@ class Step:
     def differentiate(self, batch: Batch) -> Tensor:
         """Leave in `gradients` the slope of the loss of all ranks' batches together."""
         statistics = self._statistics.clone()
-        while (sums := self._accumulate(batch)) is None:
-            self._statistics.copy_(statistics)
-            self._halve_part_size()
+        with tuning_convolutions(self._has_one_shape):
+            while (sums := self._accumulate(batch)) is None:
+                self._statistics.copy_(statistics)
+                self._halve_part_size()
         sums = self._ranks.sum(sums)
         divisor = sums[2].clamp(min=1)
         # DistributedDataParallel has averaged the ranks' gradients, where the loss needs their sum.
@@ -88,11 +93,6 @@ class Step:
             return None
         return total
 
-    def _forward_and_backward(self, batch: Batch) -> Tensor:
-        sums = (self._parallel or self.objective)(batch)
-        (sums.location + sums.confidence).backward()
-        return torch.stack(list(sums)).detach()
-
     def _halve_part_size(self) -> None:
         if self._part_size == 1:
             raise TrainingError(
@@ -104,10 +104,16 @@ class Step:
 
     def _set_part_size(self, size: int) -> None:
         self._part_size = size
-        self._backward = self._forward_and_backward
-        has_one_shape = self.model.spec.preprocessing.resize != "cover"
-        if self._ranks.device.type == "cuda" and self._parallel is None and has_one_shape:
-            self._backward = replayed(self._forward_and_backward)  # type: ignore[assignment]
+        # A method here would make a cycle, which would hold the GPU's memory after the run.
+        passes = partial(_forward_and_backward, self._parallel or self.objective)
+        is_replayed = self.gradients.is_cuda and self._parallel is None and self._has_one_shape
+        self._backward: Callable[[Batch], Tensor] = Replayed(passes) if is_replayed else passes
+
+
+def _forward_and_backward(objective: nn.Module, batch: Batch) -> Tensor:
+    sums = objective(batch)
+    (sums.location + sums.confidence).backward()
+    return torch.stack(list(sums)).detach()
 
 
 def _set_batch_norm_modes(
