@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 
 import multibox
 from multibox.errors import ModelError, TrainingError
-from multibox.training import cache
+from multibox.training import cache, host
 from multibox.training.folder import Run, holding
 from multibox.training.step import Step
 from tests.training.tiny import TINY, same_weights
@@ -159,6 +159,18 @@ def test_images_are_decoded_once_and_a_damaged_cache_is_rebuilt(
     second = multibox.train(shapes, out=tmp_path / "second", **OPTIONS)
     assert len(decoded) == 12 + 2
     assert same_weights(second.last, unbroken.last)
+
+
+def test_a_run_takes_no_more_threads_than_it_has_cores(shapes, tmp_path, at_step, monkeypatch):
+    monkeypatch.setattr(host, "usable_cores", lambda: 1)
+    before, seen = torch.get_num_threads(), []
+    at_step(1, lambda _: seen.append(torch.get_num_threads()))
+    torch.set_num_threads(3)
+    try:
+        multibox.train(shapes, out=tmp_path, **OPTIONS | {"epochs": 1})
+        assert [*seen, torch.get_num_threads()] == [1, 3]
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_no_network_for_the_backbone(shapes, tmp_path, monkeypatch):

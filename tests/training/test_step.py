@@ -2,20 +2,24 @@
 
 import copy
 import math
+from contextlib import nullcontext
 
 import pytest
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
 
 from multibox.errors import TrainingError
 from multibox.models.model import Model
 from multibox.models.presets import preset_spec
+from multibox.training import muon, objective
 from multibox.training.cpu_layers import adapt_to_cpu
 from multibox.training.optimizer import Updater, rate_and_decay_factors
 from multibox.training.ranks import Ranks
 from multibox.training.recipe import Multiplier, Optimizer, Schedule
 from multibox.training.schedule import Plateau, rate_factor
+from multibox.training.step import Step
 from tests.training.tiny import step_and_batches, tiny_plan
 
 
@@ -92,6 +96,29 @@ def test_updates_equal_caffes_across_a_change_of_rate(kind):
             parameter.grad = torch.full_like(parameter, slope)
         updater.step(rate)
     assert [layer.weight.item(), layer.bias.item()] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("has_units", [False, True])
+def test_muon_equals_torchs_and_carries_on_from_its_state(monkeypatch, has_units):
+    monkeypatch.setattr(muon, "has_bfloat16_units", lambda _: has_units)
+    torch.manual_seed(0)
+    theirs = [torch.randn(shape) for shape in [(24, 40), (40, 24), (24, 40), (16, 16)]]
+    settings = {"lr": 0.1, "weight_decay": 0.2, "momentum": 0.8}
+    reference = torch.optim.Muon(theirs, adjust_lr_fn="match_rms_adamw", **settings)
+    for each in theirs:
+        each.grad = torch.randn_like(each)
+    reference.step()
+
+    start, ours = copy.deepcopy(theirs), copy.deepcopy(theirs)
+    rule = muon.Muon([{"params": ours}], momentum=0.8)
+    rule.load_state_dict(copy.deepcopy(reference.state_dict()))
+    for _ in range(3):
+        for size, first, second in zip([1, 1, 1e-3, 50], theirs, ours, strict=True):
+            first.grad = second.grad = size * torch.randn_like(first)
+        reference.step()
+        rule.step()
+    for before, expected, found in zip(start, theirs, ours, strict=True):
+        assert (found - expected).norm() < 0.03 * (expected - before).norm()
 
 
 @pytest.mark.parametrize(
@@ -180,9 +207,31 @@ def test_images_kept_on_the_device_give_the_same_batches(shapes):
         assert all(map(torch.equal, tree_leaves(first), tree_leaves(second)))
 
 
+class OnTheDeviceOnly(TorchDispatchMode):
+    """Fails at any tensor on the host, bar the single numbers that kernels take as arguments."""
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        result = operator(*arguments, **options or {})
+        tensors = filter(torch.is_tensor, tree_leaves((arguments, options, result)))
+        assert not any(each.is_cpu and each.ndim for each in tensors), operator
+        return result
+
+
+@pytest.mark.parametrize("model", ["nano", "ssd300-vgg16", "ssdlite320-mobilenetv3"])
+def test_a_step_needs_nothing_that_a_cuda_graph_cannot_hold(shapes, monkeypatch, model):
+    """Meta tensors have no values, so reading one raises."""
+    monkeypatch.setattr(objective, "mixed_precision", lambda *_: nullcontext())
+    plan = tiny_plan(shapes, model=model, augmentation={})
+    batch = tree_map(lambda each: each.to("meta"), next(step_and_batches(copy.deepcopy(plan))[1]))
+    step = Step(plan.model, plan.recipe, Ranks(torch.device("meta")))
+    step.differentiate(batch)  # The first makes the priors.
+    with OnTheDeviceOnly():
+        assert step.differentiate(batch).is_meta
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 @pytest.mark.parametrize("model", ["nano", "ssdlite320-mobilenetv3"])
-def test_the_cuda_graph_gives_the_cpus_losses_and_gradients(shapes, model):
+def test_the_cuda_graph_gives_the_cpus_losses_and_gradients(shapes, capsys, model):
     ranks = [Ranks(torch.device(name)) for name in ("cpu", "cuda:0")]
     runs = [step_and_batches(tiny_plan(shapes, each, model=model), each) for each in ranks]
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -191,3 +240,4 @@ def test_the_cuda_graph_gives_the_cpus_losses_and_gradients(shapes, model):
             assert torch.allclose(cpu, gpu, rtol=1e-2)
             cpu, gpu = (step.gradients.cpu() for step, _ in runs)
             assert torch.cosine_similarity(cpu, gpu, dim=0) > 0.99
+    assert "cannot be replayed" not in capsys.readouterr().err

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,10 +17,12 @@ from multibox.data.source import open_dataset
 from multibox.errors import ConfigError, TrainingError
 from multibox.models.file import read_spec
 from multibox.models.presets import preset_spec
+from multibox.training import display, loop, plan
 from multibox.training.defaults import default_recipe
 from multibox.training.progress import done_after
+from multibox.training.step import Step
 from multibox.training.views import Views
-from tests.training.tiny import TINY, same_weights, tiny_plan
+from tests.training.tiny import CPU, TINY, same_weights, tiny_plan
 
 FLAGS = ["--backbone", TINY["backbone"], "--size", 64, "--no-pretrained", "--device", "cpu"]
 
@@ -65,6 +68,44 @@ def test_arguments_come_before_a_partial_config(shapes, tmp_path):
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_a_runs_config_at_another_size_gets_priors_for_that_size(shapes, tmp_path):
+    options = {"pretrained": False, "epochs": 1, "batch": 12}
+    first = multibox.train(shapes, model="ssd300-mobilenetv1", size=64, out=tmp_path, **options)
+    second = multibox.train(config=first.config, size=96, out=tmp_path / "second")
+    assert read_spec(second.best).priors == preset_spec("ssd300-mobilenetv1", size=(96, 96)).priors
+
+
+def test_a_config_may_hold_part_of_the_loss_an_empty_section_and_relative_paths(
+    shapes, tmp_path, monkeypatch
+):
+    config = tmp_path / "mine.yaml"
+    config.write_text("data: {paths: [shapes]}\nspec:\nrecipe: {loss: {top_k: 5}}")
+    monkeypatch.chdir(shapes.parent)
+    run = multibox.train(config=config, epochs=1, out=tmp_path / "run", **TINY)
+    stored = yaml.safe_load(run.config.read_text())
+    assert stored["data"]["paths"] == [shapes.as_posix()]
+    assert stored["recipe"]["loss"].items() >= {"kind": "aligned", "top_k": 5}.items()
+    assert str(shapes.parent) not in run.report.read_text(encoding="utf-8")
+
+
+def test_a_backbone_keeps_its_normalisation_beside_other_preprocessing(shapes, monkeypatch):
+    monkeypatch.setattr(plan, "Model", lambda spec, pretrained: spec)
+    spec = {"architecture": {"backbone": "tf_efficientnet_lite0"}}
+    values = {"data": {"paths": [str(shapes)]}, "spec": spec | {"preprocessing": {"resize": "pad"}}}
+    spec = plan.make_plan(values, CPU, source="test").model
+    assert (spec.preprocessing.resize, spec.preprocessing.mean) == ("pad", (127.5,) * 3)
+    assert "tf_efficientnet_lite0" in spec.origin
+
+
+def test_a_log_gets_a_line_between_validations(capsys, monkeypatch):
+    bar = display.Display(shown=True)
+    bar.update(done=0.1, images=8, epoch=1, loss=2)
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(display, "_SECONDS_BETWEEN_LINES", -1)
+    bar.update(done=0.2, images=16, epoch=2, loss=1.5)
+    assert "20%  epoch 2.0  loss 1.500" in capsys.readouterr().err
+
+
 def test_it_learns(tmp_path):
     data = draw_dataset(tmp_path / "shapes", train=80, val=20, test=0)
     run = multibox.train(data, epochs=16, out=tmp_path / "run", **TINY | {"size": 128, "batch": 8})
@@ -85,6 +126,16 @@ def test_a_run_in_minutes_finishes_its_schedule(shapes, tmp_path):
     run = multibox.train(shapes, minutes=0.05, out=tmp_path, **TINY)
     assert run.history[-1]["rate"] == 0
     assert run.report.exists()
+
+
+def test_a_slow_first_step_does_not_use_up_the_warm_up(shapes, tmp_path, monkeypatch):
+    rates, original = [], Step.__call__
+    monkeypatch.setattr(Step, "__call__", lambda *a: rates.append(a[2]) or original(*a))
+    # The first step takes 20 seconds on this clock, and each other one 2.
+    clock = SimpleNamespace(monotonic=lambda: 19 + 2 * len(rates) if rates else 1)
+    monkeypatch.setattr(loop, "time", clock)
+    multibox.train(shapes, minutes=1, started=1, out=tmp_path, **TINY)
+    assert rates[1] < rates[2] < rates[3]
 
 
 def test_fine_tuning_takes_the_classes_of_the_new_data(run, shapes, tmp_path):
@@ -201,6 +252,13 @@ def test_a_mistake_is_explained_and_leaves_no_folder(cli, shapes, tmp_path, argu
     [
         ("recipe: {optimiser: {}}", "recipe.optimiser: unknown setting"),
         ("recipe: [1]", "must be laid out"),
+        ("recipe: {seed: 1}\nrecipe: {batch: 2}", "line 2 repeats 'recipe'"),
+        ("recipe: {loss: {topk: 5}}", "topk: unknown setting"),
+        ("recipe: {loss: {iou_power: 0}}", "iou_power must be positive"),
+        ("recipe: {optimizer: {clip_norm: -1}}", "clip_norm must be at least 0"),
+        ("recipe: {optimizer: {momentum: 1.5}}", "from 0 to below 1"),
+        ("recipe: {validation: {max_images: 0}}", "max_images must be at least 1"),
+        ("recipe: {augmentation: {expansion: {probability: 50}}}", "from 0 to 1, not 50"),
         ("recipe: {", "not valid YAML"),
         ("spec: {classes: [a]}", "spec.classes cannot be set"),
         (json.dumps({"format": 99}), "Upgrade multibox"),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from multibox.settings import Settings, require
+from multibox.ssd.settings import require_within
 
 Interpolation = Literal["linear", "area", "nearest", "cubic", "lanczos"]
 
@@ -27,6 +28,10 @@ class Distortion(Settings):
     shuffle_probability: float = 0.0
     """The chance that the channels are permuted."""
 
+    def __post_init__(self) -> None:
+        changes = ("brightness", "contrast", "saturation", "hue", "shuffle")
+        require_within(self, 0, 1, *(f"{each}_probability" for each in changes))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Expansion(Settings):
@@ -36,6 +41,7 @@ class Expansion(Settings):
     max_ratio: float = 4.0
 
     def __post_init__(self) -> None:
+        require_within(self, 0, 1, "probability")
         require(self.max_ratio >= 1, "The expansion's max_ratio must be at least 1.")
 
 
@@ -83,4 +89,5 @@ class Augmentation(Settings):
 
     def __post_init__(self) -> None:
         require(self.zoom >= 1, "zoom must be at least 1.")
+        require_within(self, 0, 1, "emit_overlap")
         require(self.interpolations, "interpolations needs at least one entry.")

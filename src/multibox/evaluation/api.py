@@ -8,7 +8,7 @@ from rich.progress import track
 
 from multibox.console import stderr, warn
 from multibox.data.dataset import Dataset, Sample, counted
-from multibox.data.source import DataSource
+from multibox.data.source import Data, as_source
 from multibox.errors import DatasetError
 from multibox.evaluation.classes import join_classes, list_names
 from multibox.evaluation.output import check_output, write_output
@@ -23,7 +23,7 @@ _USUAL_FLOOR = 0.05
 
 def evaluate(
     model: "Detector | ModelLike",
-    data: str | Path | DataSource,
+    data: Data,
     *,
     split: str | None = None,
     tile: int | None = None,
@@ -40,7 +40,7 @@ def evaluate(
             0 turns tiles off.
         out: A folder for `report.html` and `eval.json`.
     """
-    source = data if isinstance(data, DataSource) else DataSource(paths=(str(data),))
+    source = as_source(data)
     place = ", ".join(source.paths)
     dataset = source.open()
     if out is not None:

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+_SEPARATORS = str.maketrans("", "", " -_")
+
 
 def join_classes(model: Sequence[str], data: Sequence[str]) -> dict[str, str]:
     """Map each of the data set's names that the model knows to the model's spelling of it.
@@ -26,6 +28,3 @@ def _unambiguous(names: Sequence[str], taken: set[str]) -> dict[str, str]:
     keys = {name: name.casefold().translate(_SEPARATORS) for name in names if name not in taken}
     uses = Counter(keys.values())
     return {key: name for name, key in keys.items() if uses[key] == 1}
-
-
-_SEPARATORS = str.maketrans("", "", " -_")

@@ -128,7 +128,6 @@ def score(
         sweep=sweep,
         confusion=mistakes.confusion,
         worst=_worst(samples, joined, mistakes, threshold),
-        split=None,
     )
 
 

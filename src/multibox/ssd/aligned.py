@@ -101,10 +101,7 @@ def assign(
         picks.append(picked)
         overlaps.append(overlap.gather(2, picked).where((best > 0) & part.valid[..., None], -1))
 
-    picked, overlap = (
-        torch.cat(picks, 1).flatten(1),
-        torch.cat(overlaps, 1).flatten(1),
-    )  # [B, G × K]
+    picked, overlap = (torch.cat(each, 1).flatten(1) for each in (picks, overlaps))  # [B, G × K]
     highest = torch.zeros_like(crowded).scatter_reduce_(1, picked, overlap, "amax")
     claimant = torch.arange(picked.shape[1], device=picked.device) // count
     winner = claimant.where(overlap == highest.gather(1, picked), -1)

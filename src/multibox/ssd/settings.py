@@ -1,11 +1,20 @@
 """Every setting of the method. Defaults are the paper's."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from multibox.settings import Settings, require
 
 Activation = Literal["softmax", "sigmoid"]
+
+
+def require_within(settings: Settings, least: float, most: float, *names: str) -> None:
+    """Each of these fields must be in the range, or unset."""
+    span = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+    for name in names:
+        value = getattr(settings, name)
+        require(value is None or least <= value <= most, f"{name} must be {span}, not {value}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +117,9 @@ class Matching(Settings):
     ignore_cross_boundary: bool = False
     """Neither match nor mine a candidate that reaches outside the image."""
 
+    def __post_init__(self) -> None:
+        require_within(self, 0, 1, "iou_threshold")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Mining(Settings):
@@ -123,6 +135,10 @@ class Mining(Settings):
     sample_size: int = 64
     """`hard_example`: priors taken per image."""
 
+    def __post_init__(self) -> None:
+        require_within(self, 0, 1, "negative_iou")
+        require_within(self, 0, math.inf, "negative_ratio", "min_negatives", "sample_size")
+
 
 @dataclass(frozen=True, kw_only=True)
 class MultiBoxLoss(Settings):
@@ -136,6 +152,9 @@ class MultiBoxLoss(Settings):
     confidence_weight: float = 1.0
     normalization: Literal["valid", "full", "batch_size", "none"] = "valid"
     """Divide by the batch's positives, by all its priors, by its images, or by nothing."""
+
+    def __post_init__(self) -> None:
+        require_within(self, 0, math.inf, "location_weight", "confidence_weight")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,3 +171,7 @@ class AlignedLoss(Settings):
     """An object's candidates are the priors centred in it, once widened to this many pixels."""
     class_weight: float = 2.0
     box_weight: float = 3.0
+
+    def __post_init__(self) -> None:
+        require(self.top_k > 0 and self.iou_power > 0, "top_k and iou_power must be positive.")
+        require_within(self, 0, math.inf, "score_power", "min_side", "class_weight", "box_weight")

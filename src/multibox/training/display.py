@@ -1,4 +1,4 @@
-"""The progress bar. Where standard error is a file, the validation lines stand in for it."""
+"""The progress bar. Where standard error is a file, a line a minute stands in for it."""
 
 import time
 from collections import deque
@@ -7,6 +7,8 @@ from datetime import timedelta
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from multibox.console import stderr
+
+_SECONDS_BETWEEN_LINES = 60
 
 
 class Display:
@@ -24,6 +26,7 @@ class Display:
         self._task = self.bar.add_task("starting", total=1)
         self._recent: deque[tuple[float, float, int]] = deque(maxlen=100)
         self._status = ""
+        self._noted_at = time.monotonic()
 
     def update(self, *, done: float, images: int, epoch: float, loss: float) -> None:
         self._recent.append((time.monotonic(), done, images))
@@ -35,8 +38,11 @@ class Display:
             left = timedelta(seconds=round((1 - done) * seconds / share))
             self._status += f"  {seen / seconds:.1f} images/s  {left} left"
         self.bar.update(self._task, completed=done, description=self._status)
+        if self.bar.disable and time.monotonic() - self._noted_at > _SECONDS_BETWEEN_LINES:
+            self.note(done)
 
     def note(self, done: float, message: str = "") -> None:
         """Leave a line that stays."""
+        self._noted_at = time.monotonic()
         if self._shown:
             stderr.print(f"{done:4.0%}  {self._status}  {message}".rstrip())

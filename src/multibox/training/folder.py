@@ -2,6 +2,7 @@
 
 import io
 import json
+import shlex
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -56,6 +57,14 @@ class Run:
         """The rows of `metrics.jsonl`."""
         return [json.loads(line) for line in self.metrics.read_bytes().splitlines()]
 
+    @property
+    def resume_hint(self) -> str:
+        return f"carry on with `multibox train --resume {shlex.quote(str(self.folder))}`."
+
+    @property
+    def restart_command(self) -> str:
+        return f"`multibox train DATA --model {shlex.quote(str(self.last))}`"
+
 
 def new_run(out: str | Path | None, source: DataSource, dataset: Dataset) -> Run:
     """The folder `out`, or a new one under `runs`. It holds no run, and is not inside the data."""
@@ -86,7 +95,7 @@ def refuse_if_used(run: Run) -> None:
         if path.exists():
             raise TrainingError(
                 f"{run.folder} already holds {path.name}, which is never overwritten. Choose "
-                f"another --out, or carry on with `multibox train --resume {run.folder}`."
+                f"another --out, or {run.resume_hint}"
             )
 
 
@@ -139,5 +148,5 @@ def read_state(run: Run) -> dict[str, Any] | None:
     except Exception as error:  # Unpickling can raise nearly anything.
         raise TrainingError(
             f"{run.state} is missing or damaged ({str(error).splitlines()[0]}). Restore it, or "
-            f"start a new run from the weights: `multibox train DATA --model {run.last}`."
+            f"start a new run from the weights: {run.restart_command}."
         ) from None

@@ -27,7 +27,6 @@ from multibox.training.schedule import Plateau, rate_factor
 from multibox.training.step import Step
 from multibox.training.tensorboard import write_curves
 from multibox.training.validation import detect_all
-from multibox.training.views import digest
 
 SAVE_SECONDS = 60.0
 _ROWS, _VALIDATIONS = 200, 10
@@ -54,9 +53,9 @@ class Trainer:
             plateau = Plateau(**state["progress"]["plateau"])
             self.progress = Progress(**state["progress"] | {"plateau": plateau})
         self.best_detections: list[Detections] | None = None
-        self._digest = digest(plan.dataset)
         self._origin = started - self.progress.seconds
-        self._saved_at = self._ticked_at = time.monotonic()
+        self._saved_at = time.monotonic()
+        self._ticked_at: float | None = None
         self._step_images = self.recipe.batch * self.recipe.accumulate
         self.total_steps = total_steps(self.recipe, len(self.views))
         self._validated_images = len(plan.validation) * len(self.views) / len(self.views.samples)
@@ -87,7 +86,7 @@ class Trainer:
                 self._keep_records(before, must_save=bool(stop))
                 if stop:
                     if self.ranks.leads:
-                        say(f"Stopped at step {progress.step}. When ready, {self._resume_hint}")
+                        say(f"Stopped at step {progress.step}. When ready, {self.run.resume_hint}")
                     raise KeyboardInterrupt if stop == signal.SIGINT else SystemExit(128 + stop)
             if progress.validated_step < progress.step:
                 self._read_losses()
@@ -100,23 +99,20 @@ class Trainer:
         factor = rate_factor(self.recipe.schedule, self.progress.done, plateau_falls=falls)
         return self.recipe.optimizer.rate * factor
 
-    @property
-    def _resume_hint(self) -> str:
-        return f"carry on with `multibox train --resume {self.run.folder}`."
-
     @contextmanager
     def _saving_if_an_image_is_lost(self) -> Iterator[None]:
         try:
             yield
         except ImageError as error:
             self._save()
-            raise TrainingError(f"{error}\nPut it back, then {self._resume_hint}") from None
+            raise TrainingError(f"{error}\nPut it back, then {self.run.resume_hint}") from None
 
     def _advance(self, signals: list[int]) -> int:
         """Move the clock on. Returns the signal that any rank received, or 0."""
         progress, now = self.progress, time.monotonic()
-        # From tick to tick, since a GPU's steps are paid for when their losses are read.
-        step_seconds, self._ticked_at = now - self._ticked_at, now
+        # From tick to tick, since a GPU's steps are paid for when their losses are read. The first
+        # counts as none: choosing its kernels can take as long as the whole warm-up should.
+        step_seconds, self._ticked_at = now - (self._ticked_at or now), now
         progress.seconds = now - self._origin
         if self.total_steps:
             progress.done = progress.step / self.total_steps
@@ -186,9 +182,10 @@ class Trainer:
             progress.best_score, self.best_detections = result.score, detections
             if self.ranks.leads:
                 save_model(model, self.run.best)
-        self._ticked_at = time.monotonic()
         progress.validated_step = progress.step
-        progress.validation_seconds = self._ticked_at - began
+        progress.validation_seconds = time.monotonic() - began
+        if self._ticked_at:
+            self._ticked_at += progress.validation_seconds
         name = METRIC_NAMES[settings.metric]
         self._display.note(progress.done, f"{name} {100 * result.score:.1f}" + " (best)" * is_best)
         return {"metric": name, "score": result.score, "ap50": result.ap50}
@@ -220,7 +217,7 @@ class Trainer:
                 "weights": model.network.state_dict(),
                 "optimizer": self.step.updater.state_dict(),
                 "progress": asdict(self.progress),
-                "data": self._digest,
+                "data": self.plan.digest,
             }
             write_state(self.run, state)
             save_model(model, self.run.last)

@@ -1,6 +1,8 @@
 """From what the user gave to a model, its data and a complete configuration."""
 
+import hashlib
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from multibox.models.presets import PRESETS, preset_spec
 from multibox.models.resolve import open_model
 from multibox.models.spec import ModelSpec
 from multibox.settings import from_plain, to_plain
-from multibox.training.config import RunConfig, merged
+from multibox.training.config import RunConfig, merged, partial_config
 from multibox.training.defaults import default_recipe
 from multibox.training.ranks import Ranks
 from multibox.training.recipe import Recipe
@@ -43,6 +45,16 @@ class Plan:
     @property
     def validation(self) -> Samples:
         return self.dataset.splits["val"][: self.recipe.validation.max_images]
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with any image, any label or their order."""
+        state = hashlib.sha256(repr(self.dataset.classes).encode())
+        for split in (self.dataset.splits["train"], self.dataset.splits["val"]):
+            state.update("".join(image.digest for image in split.images).encode())
+            for column in ("image", "label", "box", "difficult", "crowd"):
+                state.update(split.objects[column].tobytes())
+        return state.hexdigest()
 
     def views(self) -> Views:
         loss = self.recipe.loss
@@ -68,7 +80,7 @@ def make_plan(
     Args:
         start: A model to train in place of the one that `values` names.
     """
-    given = from_plain(RunConfig, values, source=source)
+    given = partial_config(values, source=source)
     if derived := [key for key in _DERIVED if key in given.spec]:
         raise ConfigError(f"{source}: spec.{derived[0]} cannot be set, as training sets it.")
     dataset = open_data(given.data)
@@ -93,8 +105,8 @@ def make_plan(
 
     views = _views(dataset, spec)
     if is_preset and spec.architecture.kind == "pyramid":
-        if given.pretrained and "preprocessing" not in given.spec:
-            spec = with_pretraining_of(spec.architecture.backbone, spec)
+        if given.pretrained:
+            spec = _changed(with_pretraining_of(spec.architecture.backbone, spec), given, source)
         if "priors" not in given.spec:
             spec = with_fitted_priors(spec, views.object_sides(spec.input_size))
 

@@ -39,7 +39,7 @@ def done_after(done: float, *, step_seconds: float, seconds_left: float) -> floa
 
     Time lost to validation, or to a slow start, thus squeezes the rest of the schedule evenly.
     """
-    if seconds_left < step_seconds / 2:
+    if seconds_left <= step_seconds / 2:
         return 1.0
     return done + (1 - done) * step_seconds / (step_seconds + seconds_left)
 

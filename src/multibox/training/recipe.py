@@ -1,5 +1,6 @@
 """How to train. The paper's recipe, the default one and a Caffe solver are values of `Recipe`."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -7,7 +8,7 @@ from pydantic import Field
 
 from multibox.augment.settings import Augmentation
 from multibox.settings import Settings, require
-from multibox.ssd.settings import AlignedLoss, MultiBoxLoss
+from multibox.ssd.settings import AlignedLoss, MultiBoxLoss, require_within
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,9 @@ class Multiplier(Settings):
     rate: float = 1.0
     """0 freezes it."""
     decay: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_within(self, 0, math.inf, "rate", "decay")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +47,12 @@ class Optimizer(Settings):
 
     def __post_init__(self) -> None:
         require(self.rate > 0, "The optimizer's rate must be positive.")
+        require(
+            0 <= self.momentum < 1 and 0 <= self.square_decay < 1,
+            "momentum and square_decay must be from 0 to below 1.",
+        )
+        amounts = ("epsilon", "weight_decay", "clip_norm", "backbone_rate", "bias_rate")
+        require_within(self, 0, math.inf, *amounts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +95,11 @@ class Validation(Settings):
     max_images: int | None = None
     """Score only the first so many images while training."""
 
+    def __post_init__(self) -> None:
+        require_within(self, 0, 1, "iou_threshold")
+        require_within(self, 0, math.inf, "every")
+        require_within(self, 1, math.inf, "max_images")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Settings):
@@ -115,5 +130,6 @@ class Recipe(Settings):
         require(self.batch > 0 and self.accumulate > 0, "batch and accumulate must be positive.")
         require(self.epochs is None or self.epochs > 0, "epochs must be positive.")
         require(self.minutes is None or self.minutes > 0, "minutes must be positive.")
+        require_within(self, 0, math.inf, "frozen_stages", "snapshot_every")
         require(0 <= self.seed < 2**32, "The seed must be from 0 to 4294967295.")
         require(None in (self.epochs, self.minutes), "Give epochs or minutes, not both.")

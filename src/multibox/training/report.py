@@ -27,9 +27,11 @@ def write_run_report(trainer: Trainer) -> None:
     if not trainer.ranks.leads:
         return
     spec, last = plan.model.spec, progress.history[-1]
+    # Names without their folders, because a report gets passed around.
+    data = ", ".join(Path(path).name for path in plan.config.data.paths)
     facts = {
         "Model": f"{spec.name}, {spec.input_size[0]}×{spec.input_size[1]}",
-        "Data": ", ".join(plan.config.data.paths),
+        "Data": data,
         "Training": f"{len(trainer.views.samples):,} images, {last['epoch']:.1f} epochs, "
         f"batches of {plan.recipe.batch}",
         "Time": f"{timedelta(seconds=round(last['seconds']))} on {trainer.ranks.device}",
@@ -37,7 +39,7 @@ def write_run_report(trainer: Trainer) -> None:
     write_report(
         run.report,
         score(plan.validation, detections, plan.dataset.classes),
-        title=f"{spec.name} on {Path(plan.config.data.paths[0]).name}",
+        title=f"{spec.name} on {data}",
         history=progress.history,
         augmented=_augmented_samples(trainer),
         facts=facts,

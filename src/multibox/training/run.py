@@ -16,15 +16,14 @@ from multibox.models.file import save_model, spec_from_json
 from multibox.models.model import Model
 from multibox.settings import from_plain, to_plain
 from multibox.training.arguments import gather_arguments
-from multibox.training.config import RunConfig, config_text, read_config
+from multibox.training.config import RunConfig, config_text, partial_config, read_config
 from multibox.training.folder import Run, holding, new_run, read_state, refuse_if_used, write_text
-from multibox.training.host import keeping_freed_memory
+from multibox.training.host import keeping_freed_memory, within_usable_cores
 from multibox.training.loop import Trainer
 from multibox.training.plan import Plan, make_plan, open_data
 from multibox.training.ranks import Ranks, joined_ranks
 from multibox.training.recipe import Recipe
 from multibox.training.report import write_run_report
-from multibox.training.views import digest
 
 
 def train(
@@ -80,10 +79,9 @@ def train(
         others={"batch": batch, "seed": seed},
     )
     source = config or "The run"
-    given = from_plain(RunConfig, values, source=source)
-    with _sitting(given.device) as (ranks, stack):
+    with _sitting(partial_config(values, source=source).device) as (ranks, stack):
         plan = make_plan(values, ranks, start=start, source=source)
-        run = ranks.from_leader(lambda: new_run(out, given.data, plan.dataset))
+        run = ranks.from_leader(lambda: new_run(out, plan.config.data, plan.dataset))
 
         def claim() -> None:
             stack.enter_context(holding(run))
@@ -121,11 +119,11 @@ def resume(folder: str | Path, *, device: str | None = None) -> Run:
                 open_data(config.data),
             )
             plan.model.network.load_state_dict(state["weights"])
-            if digest(plan.dataset) != state["data"]:
+            if plan.digest != state["data"]:
                 raise TrainingError(
                     f"The images or labels in {', '.join(config.data.paths)} have changed since "
                     f"{folder} began, so it cannot carry on exactly. Put them back, or start a new "
-                    f"run from its weights: `multibox train DATA --model {run.last}`."
+                    f"run from its weights: {run.restart_command}."
                 )
         return _carry_out(Trainer(plan, run, ranks, state, started))
 
@@ -136,9 +134,9 @@ def _sitting(device: str | None) -> Iterator[tuple[Ranks, ExitStack]]:
     with (
         joined_ranks(device) as ranks,
         keeping_freed_memory(),
-        torch.random.fork_rng(devices=[]),
+        within_usable_cores(),
+        torch.random.fork_rng(devices=[ranks.device] if ranks.device.type == "cuda" else []),
         torch.enable_grad(),
-        torch.backends.cudnn.flags(enabled=True, benchmark=True),
         ExitStack() as stack,
     ):
         yield ranks, stack
@@ -169,5 +167,5 @@ def _explaining_write_errors(run: Run) -> Iterator[None]:
     except OSError as error:
         raise TrainingError(
             f"Cannot write to {run.folder}: {error.strerror or error}. Whatever was saved before "
-            f"is intact. Put that right, then use `multibox train --resume {run.folder}`."
+            f"is intact. Put that right, then {run.resume_hint}"
         ) from None

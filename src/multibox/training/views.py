@@ -1,6 +1,5 @@
 """What the trainer takes as its images: whole ones or, for small objects, tiles of them."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from multibox.data.dataset import Dataset, Sample, Samples
+from multibox.data.dataset import Sample, Samples
 from multibox.inference.tiling import OVERLAP, Window, tile_windows
 from multibox.ssd.targets import Targets
 
@@ -80,16 +79,6 @@ class Views:
         learnt &= self._use_difficult | ~sample.difficult
         present = visible > 0
         return boxes[present], self._labels[sample.labels[present]], learnt[present]
-
-
-def digest(dataset: Dataset) -> str:
-    """Changes with any image, any label or their order."""
-    state = hashlib.sha256(repr(dataset.classes).encode())
-    for split in (dataset.splits["train"], dataset.splits["val"]):
-        state.update("".join(image.digest for image in split.images).encode())
-        for column in ("image", "label", "box", "difficult", "crowd"):
-            state.update(split.objects[column].tobytes())
-    return state.hexdigest()
 
 
 def _whole(samples: Samples) -> list[View]:
