@@ -84,9 +84,8 @@ class Augmenter(nn.Module):
             coverage = _inside(*in_image)
             if settings.fill == "image":
                 whole = seen_from(window, window)
-                others = Images(*(each.roll(1, dims=0) for each in images))
+                others, behind = _neighbours(images, targets)
                 fill = resample(others, in_window, whole).clamp_(0, 255)
-                behind = Targets(*(each.roll(1, dims=0) for each in targets))
                 shown = _in_front_of(shown, behind, cover=seen_from(window, whole))
             else:
                 fill = self._fill_color(pixels, coverage, dice)
@@ -136,6 +135,12 @@ def _inside(across: Tensor, down: Tensor) -> Tensor:
     """Float `[B, 1, H, W]`: 1 where both coordinates are in [0, 1]."""
     columns, rows = (((lines >= 0) & (lines <= 1)).float() for lines in (across, down))
     return rows[:, None, :, None] * columns[:, None, None, :]
+
+
+def _neighbours(images: Images, targets: Targets) -> tuple[Images, Targets]:
+    """The batch moved on by one place. Columns stay contiguous, which is what the warp likes."""
+    slots, *sizes = (each.roll(1, dims=0) for each in (images.slots.mT, *images[1:]))
+    return Images(slots.mT, *sizes), Targets(*(each.roll(1, dims=0) for each in targets))
 
 
 def _in_front_of(front: Targets, behind: Targets, *, cover: Tensor) -> Targets:
