@@ -106,9 +106,13 @@ def test_a_log_gets_a_line_between_validations(capsys, monkeypatch):
     assert "20%  epoch 2.0  loss 1.500" in capsys.readouterr().err
 
 
-def test_it_learns(tmp_path):
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_it_learns(tmp_path, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
     data = draw_dataset(tmp_path / "shapes", train=80, val=20, test=0)
-    run = multibox.train(data, epochs=16, out=tmp_path / "run", **TINY | {"size": 128, "batch": 8})
+    options = TINY | {"size": 128, "batch": 8, "device": device}
+    run = multibox.train(data, epochs=16, out=tmp_path / "run", **options)
     evaluation = multibox.evaluate(multibox.load(run.best, engine="torch"), data)
     assert evaluation.ap50 > 0.7
     assert evaluation.ap == pytest.approx(max(row.get("score", 0) for row in run.history), abs=0.03)
