@@ -128,6 +128,7 @@ def score(
         sweep=sweep,
         confusion=mistakes.confusion,
         worst=_worst(samples, joined, mistakes, threshold),
+        split=None,
     )
 
 
