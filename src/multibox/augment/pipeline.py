@@ -11,7 +11,7 @@ from multibox.augment.settings import Augmentation
 from multibox.augment.warp import make_taps, warp
 from multibox.augment.windows import crop_targets, draw_windows, placed_in, seen_from
 from multibox.models.spec import Preprocessing
-from multibox.ssd.boxes import area, intersection
+from multibox.ssd.boxes import share_covered
 from multibox.ssd.targets import Targets
 
 # An object of the image behind is learnt if this much of it shows, and ignored if only less does.
@@ -145,7 +145,7 @@ def _neighbours(images: Images, targets: Targets) -> tuple[Images, Targets]:
 
 def _in_front_of(front: Targets, behind: Targets, *, cover: Tensor) -> Targets:
     """Join the objects of two images, of which the first hides `cover` `[B, 4]` of the second."""
-    hidden = intersection(behind.boxes, cover[:, None]) / area(behind.boxes).clamp(min=1e-12)
+    hidden = share_covered(behind.boxes, cover[:, None])
     valid = behind.valid & (hidden <= 1 - _MOSTLY)
     ignored = (behind.valid | behind.ignored) & ~valid & (hidden < _MOSTLY)
     behind = behind._replace(valid=valid, ignored=ignored)

@@ -15,6 +15,7 @@ from multibox.errors import ConfigError
 from multibox.inference.detections import Detections
 from multibox.inference.fitting import Floats, Pixels
 from multibox.models.spec import MIN_TILE
+from multibox.ssd.boxes import iou
 
 Window = tuple[int, int, int, int]
 Indices = NDArray[np.intp]
@@ -99,7 +100,7 @@ def _merge(found: list[Detections], windows: Floats, *, margin: float) -> Detect
         candidates.append(np.stack([a[rows], b[columns]]))
     a, b = np.concatenate(candidates, axis=1)
     # Two boxes can only be compared on the part of the image where both were free to extend.
-    agreement = _iou(_crop(boxes[a], horizons[b]), _crop(boxes[b], horizons[a]))
+    agreement = iou(_crop(boxes[a], horizons[b]), _crop(boxes[b], horizons[a]))
     order = np.argsort(-(agreement**4) * scores[a] * scores[b], kind="stable")
     order = order[agreement[order] > _SAME_OBJECT_IOU]
     objects = _link(a[order], b[order], views)
@@ -177,11 +178,3 @@ def _touch(first: Floats, second: Floats) -> NDArray[np.bool_]:
 
 def _crop(boxes: Floats, windows: Floats) -> Floats:
     return np.minimum(boxes * _OUTWARD, windows * _OUTWARD) * _OUTWARD
-
-
-def _iou(first: Floats, second: Floats) -> Floats:
-    def area(boxes: Floats) -> Floats:
-        return (boxes[:, 2:] - boxes[:, :2]).clip(min=0).prod(axis=1)
-
-    shared = area(_crop(first, second))
-    return shared / (area(first) + area(second) - shared).clip(min=1e-12)

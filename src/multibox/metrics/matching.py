@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from multibox.metrics.tables import Flags, Floats, Integers, Objects, Predictions
+from multibox.ssd.boxes import iou, share_covered
 
 NONE = -1
 
@@ -109,12 +110,8 @@ def _best_overlaps(
 
 def _overlap(predicted: Floats, truth: Floats, crowd: Flags, margin: float) -> Floats:
     """The IoU of each pair of rows; for a crowd, the share of the predicted box that it covers."""
-
-    def area(x1: Floats, y1: Floats, x2: Floats, y2: Floats) -> Floats:
-        return np.maximum(x2 - x1 + margin, 0) * np.maximum(y2 - y1 + margin, 0)
-
-    low, high = np.maximum(predicted, truth), np.minimum(predicted, truth)
-    shared = area(low[:, 0], low[:, 1], high[:, 2], high[:, 3])
-    own = area(*predicted.T)
-    whole = np.where(crowd, own, own + area(*truth.T) - shared)
-    return np.divide(shared, whole, out=np.zeros_like(shared), where=whole > 0)
+    growth = np.array([0, 0, margin, margin])
+    predicted, truth = predicted + growth, truth + growth
+    overlaps = iou(predicted, truth)
+    overlaps[crowd] = share_covered(predicted[crowd], truth[crowd])
+    return overlaps
