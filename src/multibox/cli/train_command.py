@@ -57,6 +57,7 @@ def command(
     require(data or resume or solver or config, "Give the data to train on: multibox train DATA.")
     input_size = parse_size(size)
 
+    from multibox.inference.selection import convert_ahead
     from multibox.training import run as training
 
     if resume:
@@ -88,3 +89,4 @@ def command(
         best = max((row for row in run.history if "score" in row), key=lambda row: row["score"])
         print(f"Validation {best['metric']}: {100 * best['score']:.1f}")
         print(f"Model:  {run.best}\nReport: {run.report}")
+        convert_ahead(run.best)

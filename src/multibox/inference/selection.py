@@ -63,6 +63,12 @@ def start_engine(
     return _start_torch(open_source(model), device, precision)
 
 
+def convert_ahead(model: ModelLike) -> None:
+    """Spare a later process the conversion, of which importing torch is the larger part."""
+    if not _has_cuda() and not _changes_size(model):
+        start_engine(model, "cpu", "auto", "auto")
+
+
 def open_source(model: ModelLike) -> "Model":
     if not isinstance(model, str | Path):
         return model

@@ -32,7 +32,8 @@ SAVE_SECONDS = 60.0
 _ROWS, _VALIDATIONS = 200, 10
 # Scoring an image costs about half of training on one, so this holds validation to a twentieth.
 _IMAGES_PER_VALIDATED_IMAGE = 10
-_REPORT_SECONDS = 1.5
+_CLOSING_SECONDS = 2.5
+"""For the report, and for converting the model that the command leaves."""
 
 
 class Trainer:
@@ -120,7 +121,7 @@ class Trainer:
             guess = self._validated_images * step_seconds / self._step_images / 2
             # Early steps are slow, and a guess from them must not end the run.
             budget = 60 * (self.recipe.minutes or 0)
-            reserve = (progress.validation_seconds or min(guess, budget / 5)) + _REPORT_SECONDS
+            reserve = (progress.validation_seconds or min(guess, budget / 5)) + _CLOSING_SECONDS
             left = budget - reserve - progress.seconds
             progress.done = done_after(progress.done, step_seconds=step_seconds, seconds_left=left)
         # Ranks must agree on when to validate and when to stop, so all follow the foremost.
