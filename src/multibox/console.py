@@ -1,14 +1,14 @@
 """Progress and warnings. They go to standard error, so that results can be piped."""
 
 import sys
+from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-stderr: "Console"
-"""For progress bars. It is made when first asked for, as rich is slow to import."""
+T = TypeVar("T")
 
 
 def say(message: str) -> None:
@@ -17,17 +17,25 @@ def say(message: str) -> None:
 
 
 def warn(message: str) -> None:
-    _console().print(f"Warning: {message}", style="yellow")
+    console().print(f"Warning: {message}", style="yellow")
 
 
-def __getattr__(name: str) -> "Console":
-    if name != "stderr":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _console()
+def is_watched() -> bool:
+    """Whether there is a terminal to show progress on."""
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+def with_progress(items: Iterable[T], label: str, total: int) -> Iterable[T]:
+    if not is_watched():
+        return items
+    from rich.progress import track
+
+    return track(items, label, total, console=console(), transient=True)
 
 
 @cache
-def _console() -> "Console":
+def console() -> "Console":
+    """Made when first needed, as rich is slow to import."""
     from rich.console import Console
 
     # Markup is off because messages quote users' file and class names.

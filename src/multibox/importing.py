@@ -83,4 +83,6 @@ def _read_port(
     from multibox.models.ports.checkpoints import import_checkpoint
 
     model = import_checkpoint(path, labels=read_names(Path(labels)) if labels else None)
+    if size is not None:
+        model.map_sizes(size)  # Refuses a size that is too small.
     return resized(model.spec, size or model.spec.input_size), to_arrays(model)

@@ -1,5 +1,6 @@
 """Trees of frozen dataclasses, and their way to and from plain JSON or YAML values."""
 
+import math
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
@@ -31,6 +32,14 @@ def require(condition: object, message: str) -> None:
     """Raise `ConfigError(message)` unless `condition` holds."""
     if not condition:
         raise ConfigError(message)
+
+
+def require_within(settings: Settings, least: float, most: float, *names: str) -> None:
+    """Each of these fields must be in the range, or unset."""
+    span = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+    for name in names:
+        value = getattr(settings, name)
+        require(value is None or least <= value <= most, f"{name} must be {span}, not {value}.")
 
 
 def from_plain(kind: type[S], values: object, *, source: object) -> S:

@@ -4,9 +4,19 @@ import cv2
 import numpy as np
 import torch
 
-from multibox.caffe.importer import read_prototxt
+from multibox.caffe.fillers import fill_weights
+from multibox.caffe.importer import read_network
 from multibox.caffe.saving import to_caffe
 from multibox.models.arrays import to_arrays
+from multibox.models.model import Model
+
+
+def read_prototxt(path):
+    """The network of a file, with its fillers' weights."""
+    spec, net = read_network(path)
+    model = Model(spec)
+    fill_weights(model, net)
+    return model.eval()
 
 
 def layer(name, kind, bottoms, settings="", tops=None):

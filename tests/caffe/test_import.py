@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 
-from multibox.caffe.importer import read_prototxt
 from multibox.errors import ExportError, ModelError, MultiboxError
 from multibox.exporting.api import export
 from multibox.importing import import_model
@@ -17,6 +16,7 @@ from multibox.models.file import load_model, read_spec
 from multibox.models.finetune import with_classes
 from multibox.proto.schema import NetParameter
 from tests.caffe import nets
+from tests.caffe.nets import read_prototxt
 
 BGR = np.random.default_rng(0).integers(0, 256, (46, 61, 3), dtype=np.uint8)
 INPUT = {"mean": (110, 120, 130), "scale": 0.005}
@@ -69,6 +69,15 @@ def test_import_and_info_load_no_torch_and_the_file_is_whole(tmp_path):
     for arguments in (["import", *files, "--out", out], ["info", out], ["info", files[0]]):
         subprocess.run([sys.executable, "-c", script, *arguments], check=True)
     torch.testing.assert_close(load_model(out).state_dict(), import_model(*files).state_dict())
+
+
+def test_a_size_too_small_for_a_port_leaves_no_file(cli, tmp_path):
+    from torchvision.models.detection import ssd300_vgg16
+
+    path, out = tmp_path / "port.pth", tmp_path / "model.safetensors"
+    torch.save(ssd300_vgg16(weights_backbone=None, num_classes=2).state_dict(), path)
+    assert "64x64" in cli("import", path, "--size", "64", "--out", out).err
+    assert not out.exists()
 
 
 def test_a_single_checkpoint_goes_to_the_ports(cli, tmp_path):

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 import torch
 
-from multibox.caffe.importer import read_prototxt
 from multibox.errors import ModelError
 from multibox.importing import import_model
 from multibox.inference.detector import load
 from multibox.models.model import Model
 from multibox.models.presets import preset_spec
 from tests.caffe import nets
+from tests.caffe.nets import read_prototxt
 
 VGG_MEAN = (104, 117, 123)
 # Folder: image, size, mean, scale, whether the caffemodel records those two, detections.

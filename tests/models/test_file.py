@@ -1,5 +1,6 @@
 """Model files: whole round trips, clear refusals, and other classes."""
 
+import copy
 import json
 from dataclasses import replace
 
@@ -28,6 +29,14 @@ def test_a_saved_model_gives_the_same_outputs(model, tmp_path):
     assert loaded.spec == model.spec
     assert all(map(torch.equal, loaded(pixels), model(pixels)))
     assert [path.name for path in tmp_path.iterdir()] == ["model.safetensors"]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
+def test_a_model_of_another_precision_is_saved_as_it_stands(model, tmp_path, dtype):
+    cast = copy.deepcopy(model).to(dtype)
+    save_model(cast, tmp_path / "model.safetensors")
+    loaded = load_model(tmp_path / "model.safetensors").to(dtype)
+    torch.testing.assert_close(loaded.state_dict(), cast.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("length", [0, 7, 2000, -1])

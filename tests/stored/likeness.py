@@ -19,11 +19,11 @@ from safetensors.torch import load_file, save_file
 from torch.utils._pytree import tree_map
 
 import multibox
-from multibox.caffe.importer import read_prototxt
 from multibox.models.file import FORMAT_VERSION, load_model, save_model
 from multibox.models.model import Model
 from multibox.models.presets import preset_spec
 from multibox.training.step import Step
+from tests.caffe.nets import read_prototxt
 from tests.training.tiny import TINY
 
 HERE = Path(__file__).parent

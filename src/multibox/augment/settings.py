@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from multibox.settings import Settings, require
-from multibox.ssd.settings import require_within
+from multibox.settings import Settings, require, require_within
 
 Interpolation = Literal["linear", "area", "nearest", "cubic", "lanczos"]
 

@@ -1,9 +1,8 @@
-"""Caffe files as a spec and its weights. Only making a `Model` of them imports torch."""
+"""Caffe files as a spec and its weights, read without torch."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from multibox.caffe.caffemodel import read_caffemodel
 from multibox.caffe.net import Net
@@ -16,9 +15,6 @@ from multibox.models.arrays import Arrays
 from multibox.models.spec import ModelSpec
 from multibox.proto.schema import NetParameter
 from multibox.proto.text import read_text
-
-if TYPE_CHECKING:
-    from multibox.models.model import Model
 
 
 def read_caffe(
@@ -76,14 +72,3 @@ def read_network(path: str | Path) -> tuple[ModelSpec, Net]:
     mean, scale = (None, None) if net.transform else ([0.0], 1.0)
     preprocessing = read_preprocessing(net.transform, net.input_shape()[0], mean=mean, scale=scale)
     return translate(net, preprocessing), net
-
-
-def read_prototxt(path: str | Path) -> "Model":
-    """`read_network`, with its fillers' weights."""
-    from multibox.caffe.fillers import fill_weights
-    from multibox.models.model import Model
-
-    spec, net = read_network(path)
-    model = Model(spec)
-    fill_weights(model, net)
-    return model.eval()

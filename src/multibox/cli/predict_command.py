@@ -4,14 +4,13 @@ import json
 import sys
 import time
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
-from rich.live import Live
 
-from multibox.console import say, stderr
+from multibox.console import console, is_watched, say
 
 if TYPE_CHECKING:
     from multibox.prediction.results import Prediction
@@ -62,7 +61,7 @@ def command(
     counts: Counter[str] = Counter()
     started, drawn = time.perf_counter(), None
     # Results on a terminal are their own progress.
-    is_unseen = stderr.is_terminal and not sys.stdout.isatty()
+    is_unseen = is_watched() and not sys.stdout.isatty()
     try:
         with results, _progress(counts) if is_unseen else nullcontext():
             for result in results:
@@ -102,7 +101,12 @@ def _tally(counts: Counter[str]) -> str:
     return " and ".join(f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in list(counts.items()))
 
 
-def _progress(counts: Counter[str]) -> Live:
+def _progress(counts: Counter[str]) -> AbstractContextManager:
+    from rich.live import Live
+
     return Live(
-        console=stderr, get_renderable=lambda: _tally(counts), transient=True, redirect_stdout=False
+        console=console(),
+        get_renderable=lambda: _tally(counts),
+        transient=True,
+        redirect_stdout=False,
     )

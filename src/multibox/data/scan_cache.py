@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from multibox.console import with_progress
 from multibox.data.samples import Location
 from multibox.data.scan import Scan, scan_all, stamp_of
 from multibox.storage import cache_folder, replacing
@@ -30,7 +30,7 @@ def scan_images(locations: Sequence[Location]) -> list[Scan]:
             stale.append(index)
     changed = set()
     try:
-        for index, scan in zip(stale, _with_progress([locations[i] for i in stale]), strict=True):
+        for index, scan in zip(stale, _scan_visibly([locations[i] for i in stale]), strict=True):
             scans[index] = scan
             # A fault may pass, as a lack of permission or of memory does.
             if not scan.fault:
@@ -43,15 +43,10 @@ def scan_images(locations: Sequence[Location]) -> list[Scan]:
     return scans
 
 
-def _with_progress(locations: list[Location]) -> Iterable[Scan]:
+def _scan_visibly(locations: list[Location]) -> Iterable[Scan]:
     scans = scan_all(locations)
-    if len(locations) < _QUIET_BELOW or not (sys.stderr and sys.stderr.isatty()):
-        return scans
-    from rich.progress import track
-
-    from multibox.console import stderr
-
-    return track(scans, "Checking images", len(locations), console=stderr, transient=True)
+    is_brief = len(locations) < _QUIET_BELOW
+    return scans if is_brief else with_progress(scans, "Checking images", len(locations))
 
 
 def _address(location: Location) -> tuple[str, bytes]:

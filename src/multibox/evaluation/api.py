@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from rich.progress import track
-
-from multibox.console import stderr, warn
+from multibox.console import warn, with_progress
 from multibox.data.dataset import Dataset, Sample, counted
 from multibox.data.source import Data, as_source
 from multibox.errors import DatasetError
@@ -79,10 +77,7 @@ def detect_samples(
 ) -> list[Detections]:
     """Each sample's detections, down to the low score that AP needs. No pixels are kept."""
     found = detector.stream(samples, score=detector.spec.suppression.score_threshold, tile=tile)
-    is_hidden = not stderr.is_terminal
-    return list(
-        track(found, "Scoring", len(samples), console=stderr, transient=True, disable=is_hidden)
-    )
+    return list(with_progress(found, "Scoring", len(samples)))
 
 
 def _require_shared_class(classes: Sequence[str], dataset: Dataset, place: str) -> None:

@@ -1,5 +1,6 @@
 """The torch engine with network and NMS in one CUDA graph, which spares a launch per operator."""
 
+import gc
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -91,6 +92,8 @@ class CudaEngine(TorchEngine):
 
 
 def _capture(step: Step, device: torch.device) -> Step:
+    # An old graph that was collected in the middle of the capture would spoil it.
+    gc.collect()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.device(device):
         # cuDNN picks its kernels on the first runs, which must happen outside the capture.

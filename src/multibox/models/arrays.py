@@ -14,7 +14,11 @@ Arrays = dict[str, np.ndarray]
 
 
 def to_arrays(model: "Model") -> Arrays:
-    return {key: each.cpu().numpy() for key, each in model.network.state_dict().items()}
+    return {
+        # NumPy has no bfloat16.
+        key: (each.float() if each.is_floating_point() else each).cpu().numpy()
+        for key, each in model.network.state_dict().items()
+    }
 
 
 def load_arrays(model: "Model", arrays: Arrays, *, partly: bool = False) -> None:

@@ -4,17 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from multibox.settings import Settings, require
+from multibox.settings import Settings, require, require_within
 
 Activation = Literal["softmax", "sigmoid"]
-
-
-def require_within(settings: Settings, least: float, most: float, *names: str) -> None:
-    """Each of these fields must be in the range, or unset."""
-    span = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-    for name in names:
-        value = getattr(settings, name)
-        require(value is None or least <= value <= most, f"{name} must be {span}, not {value}.")
 
 
 @dataclass(frozen=True, kw_only=True)

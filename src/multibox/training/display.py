@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from multibox.console import stderr
+from multibox.console import console
 
 _SECONDS_BETWEEN_LINES = 60
 
@@ -18,10 +18,10 @@ class Display:
             BarColumn(bar_width=24),
             TaskProgressColumn(),
             TextColumn("{task.description}"),
-            console=stderr,
+            console=console(),
             transient=True,
             refresh_per_second=2,
-            disable=not (shown and stderr.is_terminal),
+            disable=not (shown and console().is_terminal),
         )
         self._task = self.bar.add_task("starting", total=1)
         self._recent: deque[tuple[float, float, int]] = deque(maxlen=100)
@@ -45,4 +45,4 @@ class Display:
         """Leave a line that stays."""
         self._noted_at = time.monotonic()
         if self._shown:
-            stderr.print(f"{done:4.0%}  {self._status}  {message}".rstrip())
+            console().print(f"{done:4.0%}  {self._status}  {message}".rstrip())

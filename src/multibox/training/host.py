@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import torch
 from torch.backends import cudnn
 
-from multibox.inference.engine import usable_cores
+from multibox.cores import usable_cores
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 

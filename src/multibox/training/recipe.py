@@ -4,11 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import Field
-
 from multibox.augment.settings import Augmentation
-from multibox.settings import Settings, require
-from multibox.ssd.settings import AlignedLoss, MultiBoxLoss, require_within
+from multibox.settings import ByKind, Settings, require, require_within
+from multibox.ssd.settings import AlignedLoss, MultiBoxLoss
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,7 +102,7 @@ class Validation(Settings):
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Settings):
     augmentation: Augmentation = Augmentation()
-    loss: Annotated[MultiBoxLoss | AlignedLoss, Field(discriminator="kind")] = MultiBoxLoss()
+    loss: Annotated[MultiBoxLoss | AlignedLoss, ByKind] = MultiBoxLoss()
     optimizer: Optimizer = Optimizer()
     schedule: Schedule = Schedule()
     validation: Validation = Validation()

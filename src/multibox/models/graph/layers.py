@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field
-
-from multibox.settings import Settings, require
+from multibox.settings import ByKind, Settings, require
 
 Pair = tuple[int, int]
 
@@ -247,5 +245,5 @@ Layer = Annotated[
     | Crop
     | Concat
     | Elementwise,
-    Field(discriminator="kind"),
+    ByKind,
 ]
