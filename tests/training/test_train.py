@@ -15,6 +15,7 @@ import multibox
 from multibox.data.shapes import draw_dataset
 from multibox.data.source import open_dataset
 from multibox.errors import ConfigError, TrainingError
+from multibox.inference import selection
 from multibox.models.file import read_spec
 from multibox.models.presets import preset_spec
 from multibox.training import display, loop, plan
@@ -53,6 +54,13 @@ def test_a_runs_config_repeats_the_run(run, tmp_path, cli):
     assert "best.safetensors" in outcome.out
     assert same_weights(run.last, tmp_path / "again" / "last.safetensors")
     assert (tmp_path / "again" / "config.yaml").read_text() == run.config.read_text()
+
+
+def test_the_command_leaves_its_model_converted(shapes, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(selection, "_has_cuda", lambda: False)
+    assert cli("train", shapes, *FLAGS, "--seed", 41, "--out", tmp_path / "run").status == 0
+    monkeypatch.delattr(selection, "open_source")
+    assert multibox.load(tmp_path / "run/best.safetensors").engine.name != "torch"
 
 
 def test_arguments_come_before_a_partial_config(shapes, tmp_path):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from multibox.augment.dice import Dice
 from multibox.augment.settings import Augmentation, CropSampler, Expansion
-from multibox.ssd.boxes import area, intersection, iou
+from multibox.ssd.boxes import area, iou, share_covered
 from multibox.ssd.targets import Targets
 
 
@@ -94,8 +94,8 @@ def accept_trials(crops: Tensor, boxes: Tensor, present: Tensor, sampler: CropSa
         if sampler.measure == "iou":
             measured = iou(crop, box)
         else:
-            covered = crop if sampler.measure == "crop_coverage" else box
-            measured = intersection(crop, box) / area(covered).clamp(min=1e-12)
+            pair = (crop, box) if sampler.measure == "crop_coverage" else (box, crop)
+            measured = share_covered(*pair)
         low, high = sampler.bounds
         meets = ((measured >= low) & (measured <= high) & present[:, None]).any(dim=2)
     if sampler.max_samples is None:
