@@ -20,9 +20,9 @@ from torchvision.models.detection import ssdlite
 from torchvision.models.detection.anchor_utils import DefaultBoxGenerator
 from torchvision.transforms import v2
 
+from multibox.cores import usable_cores
 from multibox.data.dataset import Sample
 from multibox.inference.detections import Detections
-from multibox.inference.engine import usable_cores
 
 
 def pretrained_ssdlite(classes: int) -> nn.Module:
