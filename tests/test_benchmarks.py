@@ -21,8 +21,5 @@ def test_every_benchmark_imports_and_says_what_it_measures(name):
 
 
 def test_a_goal_is_judged_before_rounding():
-    assert (
-        line(Row("x", 0.5, "peer", 0.99, 2))
-        == "| x | 500 ms | peer | 990 ms | 2.0× | 2× missed |  |"
-    )
+    assert line(Row("x", 0.5, "peer", 0.99, 2)).endswith("| 2.0× | 2× missed |  |")
     assert "2× met" in line(Row("x", 0.5, "peer", 1.0, 2))

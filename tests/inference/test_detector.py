@@ -132,14 +132,18 @@ def test_the_spec_gives_the_default_score_and_tile():
     assert len(detector(image)) > len(detector(image, tile=0)) > 0
 
 
-def test_raised_thresholds_never_change_the_result(monkeypatch):
-    for iou in (0.9, 0.0):  # The first fills the output at once; the second must come down again.
-        rules = Suppression(keep_top_k=9, iou_threshold=iou)
-        detector = load(lively_model(suppression=rules), device="cpu", precision="float32")
-        quick = list(detector(IMAGES[0], score=0))
-        with monkeypatch.context() as patch:
-            patch.setattr(cpu_engine, "_thresholds", lambda scores, threshold, rules: [threshold])
-            assert quick and quick == list(detector(IMAGES[0], score=0))
+@pytest.mark.parametrize("iou", [0.9, 0.0], ids=["filled at once", "coming down again"])
+def test_narrowing_the_scores_never_changes_the_result(monkeypatch, iou):
+    def everything(scores, threshold, rules):
+        return [(threshold, *map(np.arange, scores.shape))]
+
+    model = lively_model(suppression=Suppression(keep_top_k=9, iou_threshold=iou))
+    for name in model.network.class_layers():
+        model.network.get_submodule(name).bias.data[0] -= 8  # So that the first class drops out.
+    detector = load(model, device="cpu", precision="float32")
+    quick = [list(detector(IMAGES[0], score=score)) for score in (0, 0.3, 0.8)]
+    monkeypatch.setattr(cpu_engine, "candidates", everything)
+    assert all(quick) and quick == [list(detector(IMAGES[0], score=s)) for s in (0, 0.3, 0.8)]
 
 
 def test_bfloat16_is_dropped_where_it_disagrees(monkeypatch):

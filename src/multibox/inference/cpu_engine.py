@@ -7,13 +7,13 @@ import numpy as np
 
 from multibox.cores import usable_cores
 from multibox.inference.cache import Entry
+from multibox.inference.candidates import candidates
 from multibox.inference.engine import Engine, Found
 from multibox.inference.fitting import Fit, Pixels
 from multibox.inference.resize import resize
 from multibox.inference.runtimes import OnnxRuntimeProgram, OpenVinoProgram, Program
 from multibox.models.file import spec_from_json
 from multibox.models.spec import ModelSpec
-from multibox.ssd.settings import Suppression
 
 Detect = Callable[[Pixels, float, bool], Found]
 """From one image at the input size, a threshold and `busy`."""
@@ -60,34 +60,14 @@ def start_converted(entry: Entry) -> CpuEngine:
     def detect(pixels: Pixels, threshold: float, busy: bool) -> Found:
         offsets, scores = network(pixels[None], busy=busy)
         found = _NOTHING
-        for cut in _thresholds(scores, threshold, spec.suppression):
-            places = _priors_above(scores, cut)
-            passing = offsets.take(places, axis=1), scores.take(places, axis=1)
-            outputs = suppress(places, *passing, np.array([cut], np.float32), busy=True)
-            found = Found(*(each[0] for each in outputs))
-            if found.scores[-1] > 0:
+        for cut, priors, classes in candidates(scores[0], threshold, spec.suppression):
+            part = offsets.take(priors, axis=1), scores.take(priors, axis=1).take(classes, axis=2)
+            [boxes], [best], [labels] = suppress(
+                priors, *part, np.array([cut], np.float32), busy=True
+            )
+            found = Found(boxes, best, np.where(best > 0, classes[labels], 0))
+            if best[-1] > 0:
                 break
         return found
 
     return CpuEngine(spec, detect, name=name, precision=precision)
-
-
-def _thresholds(scores: np.ndarray, threshold: float, rules: Suppression) -> list[float]:
-    """The thresholds to try in turn: a higher one that fills the output gives the same, sooner."""
-    passes, wanted = scores > threshold, rules.keep_top_k
-    candidates = min(np.count_nonzero(passes), scores.shape[2] * (rules.top_k or scores.shape[1]))
-    if wanted is None or candidates <= 8 * wanted:
-        return [threshold] if candidates else []
-    passing, cuts = scores[passes], [threshold]
-    for count in (16 * wanted, 4 * wanted):
-        if len(passing) > 2 * count:
-            passing = np.partition(passing, -count)[-count:]
-            cuts.insert(0, float(passing[0]))
-    return cuts
-
-
-def _priors_above(scores: np.ndarray, threshold: float) -> np.ndarray:
-    """`(scores > threshold).any(-1).nonzero()`, which NumPy is slow at along so short an axis."""
-    passes = np.zeros(scores.shape[1], bool)
-    passes[np.flatnonzero(scores > threshold) // scores.shape[2]] = True
-    return np.flatnonzero(passes)

@@ -23,14 +23,14 @@ def network_graph(converted: Converted) -> bytes:
 
 
 def suppression_graph(converted: Converted) -> bytes:
-    """The engines' second half: those outputs at some priors, and a threshold, to detections."""
+    """The engines' second half: those outputs, for some priors and classes, to detections."""
     graph = GraphBuilder()
     _add_suppression(
         graph,
         converted,
         graph.input("places", np.int64, ["N"]),
         graph.input("offsets", np.float32, ["B", "N", 4]),
-        graph.input("class_scores", np.float32, ["B", "N", len(converted.spec.classes)]),
+        graph.input("class_scores", np.float32, ["B", "N", "C"]),
         graph.input("threshold", np.float32, [1]),
     )
     return graph.finish()
