@@ -22,6 +22,9 @@ _CHUNK = 16
 # Aerial images take hundreds of megabytes each, so only a few may be decoded at once.
 _LARGE_BYTES = 32 << 20
 _few_at_once = threading.Semaphore(2)
+# Thumbnails decode so fast that threads lose more in passing the interpreter's lock than they gain.
+_SMALL_BYTES = 4 << 10
+_one_at_once = threading.Lock()
 
 
 class Scan(msgspec.Struct, array_like=True, gc=False):
@@ -46,10 +49,15 @@ def scan_all(locations: Sequence[Location]) -> Iterator[Scan]:
     chunks = [locations[start : start + _CHUNK] for start in range(0, len(locations), _CHUNK)]
     pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
     try:
-        for scans in pool.map(lambda chunk: [*map(_scan, chunk)], chunks):
+        for scans in pool.map(_scan_chunk, chunks):
             yield from scans
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _scan_chunk(chunk: Sequence[Location]) -> list[Scan]:
+    with _one_at_once if stamp_of(chunk[0])[0] < _SMALL_BYTES else nullcontext():
+        return [_scan(location) for location in chunk]
 
 
 def _scan(location: Location) -> Scan:
