@@ -1,11 +1,9 @@
-"""Train the peer and `nano` for the same time on the same data, then score and time both."""
+"""Train the peer and `nano` for the same time on the same data, then score both."""
 
 import time
 
 import multibox
 from benchmarks import options, peer
-from benchmarks.speed.inference import bare_network_seconds
-from benchmarks.speed.timing import median_seconds
 from multibox.data.source import open_dataset
 from multibox.evaluation.scoring import headline
 
@@ -50,12 +48,6 @@ def main() -> None:
             seconds, detector = time.monotonic() - start, multibox.load(run.best)
             scores = [multibox.evaluate(detector, given.data / name, split=s).ap for s in splits]
             report(name, "nano", seconds, run.history[-1]["images"], scores)
-
-    pixels = data.splits["val"][0].read()
-    ours = median_seconds(lambda: detector(pixels))
-    theirs = bare_network_seconds(model)
-    print(f"\nnano, array to detections: {1000 * ours:.2f} ms")
-    print(f"The peer's bare network on ONNX Runtime: {1000 * theirs:.2f} ms")
 
 
 if __name__ == "__main__":

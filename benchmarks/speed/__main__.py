@@ -16,6 +16,7 @@ TOPICS = (
     *("inference", "caffe", "predict", "training", "scoring", "data", "export", "gpu_inference"),
     "bounds",
 )
+HEADER = "| Work | multibox | Peer | Peer's time | Ratio | Goal | Note |\n" + "|---" * 7 + "|"
 WITHOUT_NANO = ("caffe", "training", "data", "gpu_inference")
 
 
@@ -53,9 +54,8 @@ def lines(topic: str, data: Path, scratch: Path) -> Iterator[str]:
     if topic == "bounds":
         yield from module.report(data, scratch)
         return
-    yield "| Work | multibox | Peer | Peer's time | Ratio | Goal | Note |"
-    yield "|---|---|---|---|---|---|---|"
-    yield from map(line, module.rows(data, scratch))
+    for number, row in enumerate(module.rows(data, scratch)):
+        yield line(row) if number else f"{HEADER}\n{line(row)}"
 
 
 def line(row: Row) -> str:

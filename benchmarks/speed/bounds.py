@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-import multibox
 from benchmarks.speed import detectors
 from benchmarks.speed.predict import large_photos
 from benchmarks.speed.timing import median_seconds, taking_turns
@@ -42,11 +41,9 @@ def peak_rate(precision: str) -> float:
 
 
 def profile_row(model: Model, image: np.ndarray, precision: str) -> str:
-    detector = multibox.load(model, device="cpu", precision=precision)
-    fitted = resize(image, model.spec.input_size)
-    whole, unresized = taking_turns(*(partial(detector, each) for each in (image, fitted)))
     times, operations = layer_times(network_graph(convert(model)), precision)
-    cells = [f"{1000 * each:.2f} ms" for each in (whole - unresized, *map(times.get, KINDS))]
+    resizing = median_seconds(partial(resize, image, model.spec.input_size))
+    cells = [f"{1000 * each:.2f} ms" for each in (resizing, *(times[kind] for kind in KINDS))]
     rate = f"{operations / times['dense'] / 1e9:.0f} GFLOP/s"
     return "| " + " | ".join([f"`{model.spec.name}`", *cells, rate]) + " |"
 
@@ -55,20 +52,26 @@ def layer_times(graph: bytes, precision: str) -> tuple[Counter[str], int]:
     """Seconds in each kind of layer, by OpenVINO's counters, and the dense layers' operations."""
     model = runtimes.read_for_openvino(graph)
     config = runtimes.openvino_config(precision, busy=False) | {"PERF_COUNT": True}
-    request = runtimes.openvino_core().compile_model(model, "CPU", config).create_infer_request()
-    request.get_input_tensor().data[...] = 1
-    median_seconds(request.infer)
-    times: Counter[str] = Counter()
-    # A reorder is of constants, and ran once.
-    for layer in (each for each in request.profiling_info if each.node_type != "Reorder"):
-        kind = {"Convolution": "dense", "GroupConvolution": "depthwise"}.get(layer.node_type)
-        times[kind or "other"] += layer.real_time.total_seconds()
+    # Counters average over a compiled model's life, and a bound is the best of several spells.
+    compiled = (runtimes.openvino_core().compile_model(model, "CPU", config) for _ in range(8))
+    times = min((_counted(each.create_infer_request()) for each in compiled), key=Counter.total)
     operations = sum(
         2 * math.prod(node.get_input_shape(1)) * math.prod(list(node.get_output_shape(0))[2:])
         for node in model.get_ops()
         if node.get_type_name() == "Convolution"
     )
     return times, operations
+
+
+def _counted(request) -> Counter[str]:
+    request.get_input_tensor().data[...] = 1
+    median_seconds(request.infer, budget=0.25)
+    times: Counter[str] = Counter()
+    # A reorder is of constants, and ran once.
+    for layer in (each for each in request.profiling_info if each.node_type != "Reorder"):
+        kind = {"Convolution": "dense", "GroupConvolution": "depthwise"}.get(layer.node_type)
+        times[kind or "other"] += layer.real_time.total_seconds()
+    return times
 
 
 def decoding(data: Path, scratch: Path) -> str:

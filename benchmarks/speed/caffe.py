@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks.speed.timing import Row, command_seconds, median_seconds, python_seconds
+from benchmarks.speed.timing import Row, command_seconds, python_seconds, taking_turns
 from multibox.importing import import_model
 from multibox.inference.detector import load
 
@@ -45,22 +45,22 @@ def rows(data: Path, scratch: Path) -> Iterator[Row]:
         theirs = partial(_detect, cv2.dnn.readNetFromCaffe(*files), pixels, size, mean, scale)
         for precision in ("auto", "float32"):
             ours = partial(load(model, device="cpu", precision=precision), rgb, score=SCORE)
+            our_time, their_time = taking_turns(ours, theirs)
             yield Row(
-                f"{name} at {size[0]}x{size[1]}, array to detections, precision {precision}",
-                median_seconds(ours),
+                f"`{name}` at {size[0]}×{size[1]}, precision `{precision}`",
+                our_time,
                 PEER,
-                median_seconds(theirs),
-                goal=2 if precision == "auto" else 1,
-                note=f"detections: {len(ours())}, and the peer's {len(theirs())}",
+                their_time,
+                goal=2 if precision == "auto" else None,
+                note=f"detections: {len(ours())} against {len(theirs())}",
             )
     outs = scratch / "imported.safetensors", scratch / "peer.safetensors"
     options = ("--mean", ",".join(map(str, mean)), "--scale", scale, "--out", outs[0])
     yield Row(
-        f"`import` of {name}, process start included",
+        f"`import` of `{name}`, process start included",
         command_seconds("import", *files, *options),
         f"{PEER}, saving the weights that it read",
         python_seconds("-c", PEER_IMPORT, *files, outs[1]),
-        note="{:.2f} MB, and the peer's {:.2f}".format(*(it.stat().st_size / 1e6 for it in outs)),
     )
 
 

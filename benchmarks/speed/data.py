@@ -87,7 +87,9 @@ def _commands(voc: Path, scratch: Path, *, repeats: int) -> Iterator[Row]:
         shutil.rmtree(scratch / "cache")
     took = {key: statistics.median(each) for key, each in times.items()}
     size = f"{len(list((voc / 'JPEGImages').iterdir())):,} VOC images"
-    floor = min(python_seconds("-c", "import numpy, PIL.Image") for _ in range(3))
+    floor = min(
+        python_seconds("-c", "import multibox.checking, multibox.cli.app") for _ in range(3)
+    )
     for work, ours, peer_name, peer in (
         (f"`check` {size}, first time", ("check", "first"), "globox, Pillow", "check"),
         (f"`check` {size}, again", ("check", "again"), "globox, Pillow", "check"),
@@ -104,7 +106,7 @@ def _commands(voc: Path, scratch: Path, *, repeats: int) -> Iterator[Row]:
             "convert-undecoded",
         ),
     ):
-        note = f"starting Python with NumPy and Pillow is {floor / took[ours]:.0%} of it"
+        note = f"start-up is {floor / took[ours]:.0%} of it"
         yield Row(work, took[ours], peer_name, took["peer", peer], GOAL, note)
 
 
@@ -147,13 +149,12 @@ def _images(bccd: Path, scratch: Path) -> Iterator[Row]:
 
     small, large = min((bccd / "JPEGImages").iterdir()), scratch / "large.jpg"
     Image.open(small).resize((4000, 3000)).save(large, quality=90)
-    for name, path in (("640x480", small), ("12-megapixel", large)):
+    for name, path in (("640×480", small), ("12-megapixel", large)):
         yield Row(
             f"Read a {name} JPEG for a 320 px model",
             median_seconds(lambda path=path: read_image(path, min_size=(320, 320)), budget=0.5),
             "Pillow with draft",
             median_seconds(lambda path=path: pillow(path), budget=0.5),
-            goal=1,
         )
 
 

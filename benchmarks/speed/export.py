@@ -11,7 +11,13 @@ import torch
 import multibox
 from benchmarks.speed import export_peer
 from benchmarks.speed.detectors import SCORE, pair, peer_detect, photo, trained_nano
-from benchmarks.speed.timing import Row, command_seconds, median_seconds, python_seconds
+from benchmarks.speed.timing import (
+    Row,
+    command_seconds,
+    median_seconds,
+    python_seconds,
+    taking_turns,
+)
 from multibox.exporting.api import find_target
 from multibox.exporting.quantization import Quantizer
 from multibox.inference.conversion import convert
@@ -28,7 +34,7 @@ def rows(data: Path, scratch: Path) -> Iterator[Row]:
 
 def _export_times(data: Path, scratch: Path) -> Iterator[Row]:
     model, peer = pair("ssdlite320-mobilenetv3", 20, photo(data))
-    peer_name = "`torch.onnx.export` of torchvision's, checked in ONNX Runtime"
+    peer_name = "`torch.onnx.export`, checked"
     peer_out = str(scratch / "torchvision.onnx")
     peer_seconds = median_seconds(partial(export_peer.export, peer, peer_out), warmup=1)
     for target in ("onnx", "opencv", "openvino", "jetson"):
@@ -51,11 +57,12 @@ def _precisions(data: Path, scratch: Path, nano: Path) -> Iterator[Row]:
     image, bccd = photo(data), data / "bccd"
     default, exact = (multibox.load(nano, device="cpu", precision=p) for p in ("auto", "float32"))
     ap, exact_ap = (100 * multibox.evaluate(each, bccd).ap for each in (default, exact))
+    default_time, exact_time = taking_turns(partial(default, image), partial(exact, image))
     yield Row(
         f"`nano` at the default precision, here {default.engine.precision}",
-        median_seconds(partial(default, image)),
+        default_time,
         "float32",
-        median_seconds(partial(exact, image)),
+        exact_time,
         note=f"AP on `bccd` {ap:.2f} against {exact_ap:.2f}",
     )
     for target in ("onnx", "openvino"):
@@ -65,8 +72,7 @@ def _precisions(data: Path, scratch: Path, nano: Path) -> Iterator[Row]:
             report.after.seconds,
             "float32",
             report.before.seconds,
-            note=f"AP on `bccd` {100 * report.after.ap:.2f} against {100 * report.before.ap:.2f}; "
-            f"{report.float_layers} of {report.layers} layers kept in float",
+            note=f"AP on `bccd` {100 * report.after.ap:.2f} against {100 * report.before.ap:.2f}",
         )
 
 
@@ -97,5 +103,5 @@ def _vgg_in_int8(data: Path, scratch: Path) -> Iterator[Row]:
         runner = target.open(quantized, path)
         ours = median_seconds(lambda runner=runner: runner.detect(resize(image, size)))
         for peer_name, peer_seconds, goal in peers:
-            work = f"CPU, array to detections, `ssd300-vgg16` exported to {name} in INT8"
+            work = f"`ssd300-vgg16` exported to {name} in INT8"
             yield Row(work, ours, peer_name, peer_seconds, goal, runner.runtime)

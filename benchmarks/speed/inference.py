@@ -122,10 +122,6 @@ def _bare(peer: torch.nn.Module) -> Callable[[], object]:
     return partial(onnxruntime().InferenceSession(graph).run, None, {"input_0": blob.numpy()})
 
 
-def bare_network_seconds(peer: torch.nn.Module) -> float:
-    return median_seconds(_bare(peer))
-
-
 def _one_photo(data: Path, scratch: Path, nano_file: Path) -> Iterator[Row]:
     folder = scratch / "one photo"
     folder.mkdir(parents=True, exist_ok=True)

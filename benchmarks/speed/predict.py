@@ -64,7 +64,7 @@ def rows(data: Path, scratch: Path) -> Iterator[Row]:
         return seconds(lambda: list(predict_peer.json_lines(network, folder, draft=draft)))
 
     photos = _folder(scratch / "photos", large_photos(data, scratch), PHOTOS)
-    work, ours = f"predict: {PHOTOS} 12-megapixel JPEGs to JSON", _our_seconds(detector, photos)
+    work, ours = f"{PHOTOS} 12-megapixel JPEGs to JSON", _our_seconds(detector, photos)
     decoding = _decoding_seconds(photos, detector.min_size())
     note = f"decoding alone takes {decoding / ours:.0%} of our time"
     yield Row(f"{work}, Python", ours, PEER, peer_seconds(photos), goal=5, note=note)
@@ -80,7 +80,7 @@ def rows(data: Path, scratch: Path) -> Iterator[Row]:
     smears = sorted((data / "bccd").rglob("*.jpg"))
     small = _folder(scratch / "small", smears, SMALL_IMAGES)
     few = _folder(scratch / "few", smears, SMALL_IMAGES_FOR_PEER)
-    work = f"predict: {SMALL_IMAGES:,} 640×480 JPEGs"
+    work = f"{SMALL_IMAGES:,} 640×480 JPEGs"
     yield Row(
         f"{work} to JSON, Python",
         _our_seconds(detector, small),
@@ -90,7 +90,9 @@ def rows(data: Path, scratch: Path) -> Iterator[Row]:
         note=f"the peer's time is scaled from {SMALL_IMAGES_FOR_PEER} images",
     )
     drawn = command_seconds("predict", model, small, "--out", scratch / "drawn")
-    yield Row(f"{work} to drawn copies, command", drawn)
+    (copies := scratch / "peer's copies").mkdir()
+    peer = python_seconds(predict_peer.__file__, small, len(detector.classes), copies)
+    yield Row(f"{work} to drawn copies, command", drawn, PEER, peer, 2, "the peer draws no boxes")
 
 
 def _our_seconds(detector: Detector, folder: Path) -> float:
@@ -124,7 +126,7 @@ def _video_row(model: str, scenes: list[Path], scratch: Path) -> Row:
     (first, start, early), (last, end, late) = marks
     slower = max(alone, key=alone.__getitem__)
     return Row(
-        f"predict --json: a frame of {VIDEO_FRAMES:,} at 720p, command",
+        f"A frame of {VIDEO_FRAMES:,} at 720p to JSON, command",
         (end - start) / (last - first),
         f"{slower} alone, on half the cores",
         alone[slower],

@@ -1,7 +1,7 @@
 """A folder of images to JSON with Pillow and torchvision, as a careful user would write it.
 
 Files are decoded and shrunk on all cores, and the network runs in batches, channels-last. Its
-weights are random, so nothing passes the threshold and NMS costs it nothing.
+weights are random, so nothing passes the threshold and neither NMS nor drawing costs it anything.
 """
 
 import json
@@ -26,13 +26,17 @@ def build(classes: int) -> torch.nn.Module:
     return network.eval().to(memory_format=torch.channels_last)
 
 
-def json_lines(network: torch.nn.Module, folder: Path, *, draft: bool) -> Iterator[str]:
+def json_lines(
+    network: torch.nn.Module, folder: Path, *, draft: bool, out: Path | None = None
+) -> Iterator[str]:
     def read(path: Path) -> tuple[Path, tuple[int, int], torch.Tensor]:
         with Image.open(path) as image:
             size = image.size
             if draft:
                 image.draft(None, (SIDE, SIDE))
             small = image.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+            if out:
+                image.save(out / path.name, quality=92, subsampling=0)
         return path, size, to_tensor(small)
 
     paths = sorted(folder.iterdir())
@@ -46,4 +50,6 @@ def json_lines(network: torch.nn.Module, folder: Path, *, draft: bool) -> Iterat
 
 
 if __name__ == "__main__":
-    print(*json_lines(build(int(sys.argv[2])), Path(sys.argv[1]), draft=False), sep="\n")
+    folder, classes, *copies = sys.argv[1:]
+    out = Path(copies[0]) if copies else None
+    print(*json_lines(build(int(classes)), Path(folder), draft=False, out=out), sep="\n")

@@ -47,7 +47,6 @@ def _metric_rows(objects: Objects, predictions: Predictions, size: str) -> Itera
         "loop evaluator",
         peer,
         goal=max(2, peer / SCORING_LIMIT),
-        note=f"The goal is also under {SCORING_LIMIT:g} s.",
     )
     yield Row(
         f"COCO AP, {size}",
@@ -63,7 +62,7 @@ def _eval_rows(model: Path, folder: Path, scratch: Path) -> Iterator[Row]:
     validation = list(dataset.splits["val"])
     per_image = math.ceil(np.mean([len(found) for found in detect_samples(detector, validation)]))
     peer_name = "torchvision SSDLite + pycocotools"
-    note = f"The peer reads ready COCO labels and keeps {per_image} boxes an image, as ours does."
+    note = f"both keep {per_image} boxes an image"
     splits: dict[str, Sequence[Sample]] = {
         "val": validation,
         "all": [sample for samples in dataset.splits.values() for sample in samples],
