@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from multibox.cli.predict_command import _describe
 from multibox.errors import ConfigError
+from multibox.inference.detections import Detections
 from multibox.prediction import stills
 from multibox.prediction.api import predict
+from multibox.prediction.results import Prediction
 from multibox.report.drawing import class_color
 from tests.prediction.scenes import scene, write_image
 
@@ -149,3 +152,9 @@ def test_mistaken_options_are_explained(run, arguments, message):
 def test_an_array_is_not_a_source(detector):
     with pytest.raises(ConfigError, match="call the detector"):
         predict(detector, scene())
+
+
+def test_a_class_that_is_a_number_is_not_run_into_its_count():
+    boxes, scores = np.ones((3, 4), np.float32), np.ones(3, np.float32)
+    found = Detections(boxes, scores, np.array([0, 0, 1]), ("7", "cat"), (9, 9))
+    assert _describe(Prediction("a.jpg", found), in_full=False) == "a.jpg: 2 of class 7, 1 cat"

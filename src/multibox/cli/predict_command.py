@@ -87,7 +87,11 @@ def _describe(result: "Prediction", *, in_full: bool) -> str:
     found = result.detections
     classes = Counter(found.labels.tolist()).most_common()
     place = "" if result.frame is None else f" frame {result.frame} ({result.time:.2f} s)"
-    summary = ", ".join(f"{count} {label}" for label, count in classes) or "nothing found"
+    # An imported model's classes may be numbers, and "11 1" would be a riddle.
+    counts = (
+        f"{n} of class {label}" if label.isdigit() else f"{n} {label}" for label, n in classes
+    )
+    summary = ", ".join(counts) or "nothing found"
     lines = [f"{result.source}{place}: {summary}"]
     if in_full and result.frame is None and classes:
         width = max(len("class"), *(len(label) for label, _ in classes))
