@@ -1,12 +1,17 @@
 """Trees of frozen dataclasses, and their way to and from plain JSON or YAML values."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
 from multibox.errors import ConfigError
 
 S = TypeVar("S")
+
+_is_stored = ContextVar("is_stored", default=False)
 
 
 class Settings:
@@ -34,12 +39,28 @@ def require(condition: object, message: str) -> None:
         raise ConfigError(message)
 
 
+@contextmanager
+def as_stored() -> Iterator[None]:
+    """A run that has begun carries on with its settings, even those that a new one may not have."""
+    token = _is_stored.set(True)
+    try:
+        yield
+    finally:
+        _is_stored.reset(token)
+
+
+def require_sensible(condition: object, message: str) -> None:
+    """`require`, for a value that would run, but not as its author meant."""
+    require(condition or _is_stored.get(), message)
+
+
 def require_within(settings: Settings, least: float, most: float, *names: str) -> None:
     """Each of these fields must be in the range, or unset."""
     span = f"at least {least}" if most == math.inf else f"from {least} to {most}"
     for name in names:
         value = getattr(settings, name)
-        require(value is None or least <= value <= most, f"{name} must be {span}, not {value}.")
+        is_within = value is None or least <= value <= most
+        require_sensible(is_within, f"{name} must be {span}, not {value}.")
 
 
 def from_plain(kind: type[S], values: object, *, source: object) -> S:

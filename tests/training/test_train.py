@@ -280,3 +280,13 @@ def test_a_faulty_config_is_explained(shapes, tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(ConfigError, match=message):
         multibox.train(shapes, config=tmp_path / "mine.yaml", out=tmp_path / "run", **TINY)
+
+
+def test_a_stored_run_resumes_with_a_value_that_a_new_run_may_not_have(run, tmp_path):
+    stored = shutil.copytree(run.folder, tmp_path / "stored") / "config.yaml"
+    values = yaml.safe_load(stored.read_bytes())
+    values["recipe"]["augmentation"]["expansion"] = {"probability": 1.5}
+    stored.write_text(yaml.safe_dump(values))
+    assert multibox.resume(stored.parent).history == run.history
+    with pytest.raises(multibox.MultiboxError, match="probability must be from 0 to 1"):
+        multibox.train(config=stored, out=tmp_path / "new")

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from multibox.settings import Settings, require, require_within
+from multibox.settings import Settings, require, require_sensible, require_within
 
 Activation = Literal["softmax", "sigmoid"]
 
@@ -165,5 +165,7 @@ class AlignedLoss(Settings):
     box_weight: float = 3.0
 
     def __post_init__(self) -> None:
-        require(self.top_k > 0 and self.iou_power > 0, "top_k and iou_power must be positive.")
+        require_sensible(
+            self.top_k > 0 and self.iou_power > 0, "top_k and iou_power must be positive."
+        )
         require_within(self, 0, math.inf, "score_power", "min_side", "class_weight", "box_weight")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from multibox.augment.settings import Augmentation
-from multibox.settings import ByKind, Settings, require, require_within
+from multibox.settings import ByKind, Settings, require, require_sensible, require_within
 from multibox.ssd.settings import AlignedLoss, MultiBoxLoss
 
 
@@ -45,7 +45,7 @@ class Optimizer(Settings):
 
     def __post_init__(self) -> None:
         require(self.rate > 0, "The optimizer's rate must be positive.")
-        require(
+        require_sensible(
             0 <= self.momentum < 1 and 0 <= self.square_decay < 1,
             "momentum and square_decay must be from 0 to below 1.",
         )

@@ -14,7 +14,7 @@ from multibox.errors import ConfigError, TrainingError
 from multibox.models.coverage import size_advice
 from multibox.models.file import save_model, spec_from_json
 from multibox.models.model import Model
-from multibox.settings import from_plain, to_plain
+from multibox.settings import as_stored, from_plain, to_plain
 from multibox.training.arguments import gather_arguments
 from multibox.training.config import RunConfig, config_text, partial_config, read_config
 from multibox.training.folder import Run, holding, new_run, read_state, refuse_if_used, write_text
@@ -100,6 +100,7 @@ def train(
         return _carry_out(trainer)
 
 
+@as_stored()
 def resume(folder: str | Path, *, device: str | None = None) -> Run:
     """Carry on with the run in `folder`, as if it had never stopped."""
     started, run = time.monotonic(), Run(Path(folder))
