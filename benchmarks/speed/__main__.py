@@ -54,8 +54,12 @@ def lines(topic: str, data: Path, scratch: Path) -> Iterator[str]:
     if topic == "bounds":
         yield from module.report(data, scratch)
         return
-    for number, row in enumerate(module.rows(data, scratch)):
-        yield line(row) if number else f"{HEADER}\n{line(row)}"
+    measured = False
+    for row in module.rows(data, scratch):
+        yield line(row) if measured else f"{HEADER}\n{line(row)}"
+        measured = True
+    if not measured:
+        yield "Not measured on this machine."
 
 
 def line(row: Row) -> str:
